@@ -1,0 +1,1 @@
+"""Speech recognition and synthesis recipes as one resumable command."""

@@ -1,0 +1,1 @@
+"""Speech recognition: model, training data, searches, scoring and export."""

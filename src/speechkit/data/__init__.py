@@ -1,0 +1,1 @@
+"""Corpora, audio, features, units and lists."""

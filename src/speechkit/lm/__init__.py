@@ -1,0 +1,1 @@
+"""Lexicons, n-gram models, decoding graphs and the search over them."""

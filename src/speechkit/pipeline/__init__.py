@@ -1,0 +1,1 @@
+"""Steps, their ledger and the runner. Knows nothing of speech."""

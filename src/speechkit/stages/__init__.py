@@ -1,0 +1,1 @@
+"""The pipelines: which step reads and writes which path."""

@@ -1,0 +1,1 @@
+"""The training loop that recognisers and voices share."""

@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """once(name, build) gives a folder that `build(folder)` filled, once for all test workers."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def make(name, build):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                folder.mkdir(exist_ok=True)
+                build(folder)
+                done.touch()
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def real_data(once):
+    """The folder of real corpora and peers' outputs. Read it, never write to it."""
+    if "SPEECHKIT_TEST_DATA" in os.environ:
+        return Path(os.environ["SPEECHKIT_TEST_DATA"])
+    if not SHARED.is_dir():
+        pytest.skip("needs the real corpora: set SPEECHKIT_TEST_DATA")
+    unpack = [sys.executable, SHARED / "unpack.py"]
+    return once("real_data", lambda folder: subprocess.run([*unpack, folder], check=True))
+
+
+@pytest.fixture(scope="session")
+def speechkit():
+    """Run the installed command, check its exit status and return the finished process."""
+
+    def run(*arguments, status=0, **options):
+        command = [Path(sys.executable).with_name("speechkit"), *map(str, arguments)]
+        process = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900, **options)
+        assert process.returncode == status, process.stderr
+        assert "Traceback" not in process.stderr
+        return process
+
+    return run
