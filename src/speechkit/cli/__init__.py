@@ -1,0 +1,53 @@
+"""The speechkit command: parse, call, print."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from speechkit.cli import pipeline
+from speechkit.errors import SpeechkitError
+
+app = typer.Typer(
+    help="Speech recognition and synthesis recipes as numbered, resumable stages.",
+    epilog="Example: speechkit run -c tiny --stage 0 --stop-stage 5",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+pipeline.register(app)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+class _Stderr(logging.Handler):
+    """Looks up standard error at each line, because a live progress bar stands in for it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> None:
+    """Run the command line and turn users' errors into one message and an exit status."""
+    sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
+    handler = _Stderr()
+    handler.setFormatter(_Formatter())
+    log = logging.getLogger("speechkit")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+    log.propagate = False
+    logging.raiseExceptions = False  # a full disk is reported once, by the step that meets it
+    try:
+        app(prog_name="speechkit")
+    except SpeechkitError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        sys.exit(f"error: {where}{error.strerror or error}")
