@@ -1,0 +1,29 @@
+"""The one normalisation of transcripts, for training, the LM and scoring alike."""
+
+import re
+import unicodedata
+
+from speechkit.config.corpus import TextConfig
+
+UNSPACED = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f\U00020000-\U000323af"
+"""Chinese characters, kana and their punctuation, for a character class: scripts written without spaces."""
+
+_INVISIBLE = re.compile("[\u00ad\u200e\u200f\u2060\ufeff]")
+_MARK = re.compile(r"(<[^\s<>]+>|\[\w+\]|(?<=\d)[.,](?=\d))|((?<=\w)['’](?=\w))|[^\w\s]|_")
+
+
+def _without_mark(match: re.Match[str]) -> str:
+    if match[2]:
+        return "'"
+    return match[0] if match[1] or unicodedata.category(match[0])[0] != "P" else " "
+
+
+def normalize(text: str, config: TextConfig) -> str:
+    """Compose accents, apply the case and punctuation settings and leave single plain spaces."""
+    if config.case != "keep":
+        text = text.upper() if config.case == "upper" else text.lower()
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\u200b", " "))
+    if config.punctuation == "remove":
+        text = _MARK.sub(_without_mark, text)
+    return " ".join(text.split())
