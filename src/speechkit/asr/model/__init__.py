@@ -1,0 +1,1 @@
+"""The one network that training, decoding, streaming and export share."""

@@ -1,0 +1,69 @@
+"""A model file: a network with all that it needs to work alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from speechkit.asr.model.network import Network
+from speechkit.config.corpus import FeatureConfig
+from speechkit.config.model import LossConfig, ModelConfig
+from speechkit.data.tokens import Tokenizer
+from speechkit.errors import SpeechkitError
+from speechkit.training import checkpoints
+
+FORMAT = "speechkit-asr"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Model:
+    network: Network
+    config: ModelConfig
+    features: FeatureConfig
+    tokenizer: Tokenizer
+    loss: LossConfig
+    """Tells which heads were trained: one with no share of the loss is still random."""
+
+    @staticmethod
+    def new(config: ModelConfig, features: FeatureConfig, tokenizer: Tokenizer, loss: LossConfig) -> "Model":
+        """With random weights and no CMVN."""
+        return Model(
+            Network(config, features.num_mel_bins, len(tokenizer.units)), config, features, tokenizer, loss
+        )
+
+    @staticmethod
+    def load(path: Path) -> "Model":
+        """Read final.pt or any checkpoint, strictly, onto the CPU and ready to decode."""
+        content = checkpoints.load(path)
+        if content.get("format") != FORMAT:
+            raise SpeechkitError(f"{path} is not a speechkit recogniser; convert WeNet's with import-wenet")
+        if content["version"] != FORMAT_VERSION:
+            raise SpeechkitError(
+                f"{path} has format version {content['version']}; upgrade speechkit to read it"
+            )
+        try:
+            model = Model.new(
+                ModelConfig(**content["model"]),
+                FeatureConfig(**content["features"]),
+                Tokenizer.from_state(content["tokenizer"]),
+                LossConfig(**content["loss"]),
+            )
+            model.network.load_state_dict(content["weights"])
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise SpeechkitError(f"{path} is not a whole model: {error}") from None
+        model.network.eval()
+        return model
+
+    def header(self) -> dict[str, Any]:
+        """Everything but the weights."""
+        return {
+            "format": FORMAT,
+            "version": FORMAT_VERSION,
+            "model": self.config.model_dump(),
+            "features": self.features.model_dump(),
+            "tokenizer": self.tokenizer.state(),
+            "loss": self.loss.model_dump(),
+        }
+
+    def save(self, path: Path) -> None:
+        checkpoints.save(self.header() | {"weights": dict(self.network.state_dict())}, path)
