@@ -17,9 +17,9 @@ class CorpusConfig(Section):
     """The address under which the archives are. Unset: nothing is downloaded."""
     parts: tuple[str, ...] = ()
     """The archives to download; for librispeech, also the subsets to use. Default: the corpus's own."""
-    sizes: dict[str, Size] = {}
+    sizes: dict[str, Size] = Field(default_factory=dict)
     """Bytes of each part, for a mirror that repacked them. A size given here replaces the known checksum."""
-    sha256: dict[str, Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]] = {}
+    sha256: dict[str, Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]] = Field(default_factory=dict)
     """Checksum of each part."""
     remove_archive: bool = False
     """Delete each archive once it is unpacked."""

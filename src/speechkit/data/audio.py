@@ -173,9 +173,8 @@ def _open(audio: Audio) -> Iterator[_Pcm16 | _Decoder]:
             finally:
                 sound.close()
     except soundfile.LibsndfileError as error:
-        raise AudioError(
-            f"{audio}: not readable as WAV, FLAC, MP3, Ogg or uncompressed SPHERE ({error.error_string.rstrip('.')})"
-        ) from None
+        formats = "WAV, FLAC, MP3, Ogg or uncompressed SPHERE"
+        raise AudioError(f"{audio}: not readable as {formats} ({error.error_string.rstrip('.')})") from None
     except (OSError, ValueError) as error:
         raise AudioError(f"{audio}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -257,7 +256,7 @@ def read_audio(audio: Audio, rate: int) -> np.ndarray:
 
 
 def conform(samples: np.ndarray, rate: int, to_rate: int) -> np.ndarray:
-    """Treat an array as `read_audio` treats a file: int16, int32, or floats in -1 to 1; channels on either axis."""
+    """Treat an array as `read_audio` treats a file: int16, int32 or -1 to 1; channels on either axis."""
     samples = np.asarray(samples)
     try:
         _check_rate(rate)

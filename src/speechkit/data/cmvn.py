@@ -39,8 +39,8 @@ class Stats(NamedTuple):
         return json.dumps({**sums, "frame_num": self.frames, "version": 1}) + "\n"
 
 
-def read_cmvn(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """(mean, inverse standard deviation) from WeNet's JSON or Kaldi's text."""
+def read_stats(path: Path) -> Stats:
+    """Read WeNet's JSON or Kaldi's text."""
     with open(path, encoding="utf-8-sig", errors="replace") as file:
         text = file.read(MAX_BYTES).strip()
     try:
@@ -58,4 +58,9 @@ def read_cmvn(path: Path) -> tuple[np.ndarray, np.ndarray]:
             f"{path}: not CMVN statistics. Expected JSON with mean_stat, var_stat and frame_num, "
             "or Kaldi's text form (copy-matrix --binary=false)"
         ) from None
-    return stats.moments(path)
+    return stats
+
+
+def read_cmvn(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """A file's mean and inverse standard deviation."""
+    return read_stats(path).moments(path)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from speechkit.errors import SpeechkitError
@@ -33,11 +32,6 @@ def spot_check(path: str) -> str:
     finally:
         os.close(descriptor)
     return hashlib.sha256(b"%d %b" % (size, middle)).hexdigest()[:12]
-
-
-def sizes_fingerprint(paths: Iterable[str]) -> str:
-    """Changes when one of the files appears, goes or changes its size."""
-    return hashlib.sha256(repr(list(map(file_size, paths))).encode()).hexdigest()
 
 
 def _shard_fingerprint(path: str) -> bytes:

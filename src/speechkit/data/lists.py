@@ -8,7 +8,7 @@ from pathlib import Path
 
 from speechkit.data.fingerprints import list_fingerprint
 from speechkit.data.shards import read_shard
-from speechkit.data.source import Entry, locate, segment
+from speechkit.data.source import Entry, find_file, locate, segment
 from speechkit.errors import SpeechkitError
 from speechkit.files import read_lines
 
@@ -39,4 +39,4 @@ def read_list(path: Path, root: Path, allow_pipes: bool = False) -> Iterator[Ent
         elif "://" in line:
             raise SpeechkitError(f"{name}:{number}: shards must be local files; download this one first")
         else:
-            yield from read_shard(os.path.join(base, line))
+            yield from read_shard(find_file(line, base))

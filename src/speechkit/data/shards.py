@@ -79,8 +79,8 @@ def read_shard(path: str) -> Iterable[Entry]:
         return _indexed(path) or _scanned(path)
     except tarfile.TarError as error:
         raise SpeechkitError(
-            f"{path}: the shard is cut short, damaged or compressed ({error}). Decompress it, or make it again "
-            "with `speechkit list --force`"
+            f"{path}: the shard is cut short, damaged or compressed ({error}). Decompress it, "
+            "or make it again with `speechkit list --force`"
         ) from None
     except UnicodeDecodeError:
         raise SpeechkitError(f"{path}: a transcript in the shard is not UTF-8") from None

@@ -1,11 +1,15 @@
 """Where an utterance's audio is. Imports no NumPy, so that `status` can use it."""
 
 import os
+import re
+import unicodedata
 from typing import NamedTuple
 
 from speechkit.errors import SpeechkitError
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".m4a")
+
+_MEMBER = re.compile(r"(.+\.tar):(\d{1,18})\+(\d{1,18})")
 
 
 class Audio(NamedTuple):
@@ -37,20 +41,39 @@ class AudioError(SpeechkitError):
     """Audio that cannot be read. The message names the file."""
 
 
+def as_text(path: str) -> str:
+    """A file name as tables spell it: in UTF-8, whatever the locale."""
+    return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
+
+
+def find_file(value: str, root: str) -> str:
+    """The file that a table names. Accents get recomposed, and Windows writes backslashes."""
+    if value.isascii() and "\\" not in value:
+        return value if value.startswith("/") else os.path.join(root, value)
+    names = [value, *(unicodedata.normalize(form, value.replace("\\", "/")) for form in ("NFC", "NFD"))]
+    paths = [os.path.join(root, os.fsdecode(name.encode(errors="replace"))) for name in names]
+    return next(filter(os.path.exists, paths), paths[0])
+
+
 def locate(value: str, root: str, allow_pipes: bool, place: str) -> Audio:
     """The audio that a table's value names; `place` is the file and line, for the error."""
+    if ".tar:" in value and (member := _MEMBER.fullmatch(value)):
+        return Audio(find_file(member[1], root), offset=int(member[2]), size=int(member[3]))
     if not value.endswith("|"):
-        return Audio(value if value.startswith("/") else os.path.join(root, value))
+        return Audio(find_file(value, root))
     if not allow_pipes:
         raise SpeechkitError(
             f"{place}: this entry is a shell command. If you trust the file, set corpus.allow_pipes=true"
         )
-    return Audio(value[:-1].strip(), pipe=True)
+    return Audio(os.fsdecode(value[:-1].strip().encode()), pipe=True)
 
 
 def stored(audio: Audio, root: str) -> str:
     """The reverse of `locate`: relative inside `root`, so that the folder can move, and absolute outside."""
-    return f"{audio.path} |" if audio.pipe else audio.path.removeprefix(root.rstrip("/") + "/")
+    if audio.pipe:
+        return f"{as_text(audio.path)} |"
+    path = as_text(audio.path.removeprefix(root.rstrip("/") + "/"))
+    return path if audio.size is None else f"{path}:{audio.offset}+{audio.size}"
 
 
 def segment(audio: Audio, start: str | float, end: str | float, place: str) -> Audio:

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
+from typing import TYPE_CHECKING
 
-from speechkit.config.corpus import TextConfig
+if TYPE_CHECKING:
+    from speechkit.config.corpus import TextConfig
 
-UNSPACED = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\uff01\uff08\uff09\uff0c\uff1a\uff1b\uff1f\U00020000-\U000323af"
+UNSPACED = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af！（），：；？"
 """Chinese characters, kana and their punctuation, for a character class: scripts written without spaces."""
 
 _INVISIBLE = re.compile("[\u00ad\u200e\u200f\u2060\ufeff]")
+_INNER_SPACE = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 _MARK = re.compile(r"(<[^\s<>]+>|\[\w+\]|(?<=\d)[.,](?=\d))|((?<=\w)['’](?=\w))|[^\w\s]|_")
 
 
@@ -18,12 +21,17 @@ def _without_mark(match: re.Match[str]) -> str:
     return match[0] if match[1] or unicodedata.category(match[0])[0] != "P" else " "
 
 
-def normalize(text: str, config: TextConfig) -> str:
+def normalize(text: str, config: "TextConfig | None" = None) -> str:
     """Compose accents, apply the case and punctuation settings and leave single plain spaces."""
-    if config.case != "keep":
-        text = text.upper() if config.case == "upper" else text.lower()
+    if config and config.case != "keep":
+        text = text.upper() if config and config.case == "upper" else text.lower()
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\u200b", " "))
-    if config.punctuation == "remove":
+    if config and config.punctuation == "remove":
         text = _MARK.sub(_without_mark, text)
     return " ".join(text.split())
+
+
+def close_up(text: str) -> str:
+    """Drop the spaces between Chinese words from normalised text."""
+    return text if text.isascii() else _INNER_SPACE.sub("", text)

@@ -1,0 +1,5 @@
+corpus:
+  kind: an4
+tokens:
+  type: bpe
+  vocab_size: 400

@@ -1,0 +1,7 @@
+corpus:
+  kind: custom
+text:
+  case: lower
+  punctuation: remove
+tokens:
+  type: mixed

@@ -1,0 +1,6 @@
+corpus:
+  kind: librispeech
+  url: https://www.openslr.org/resources/12
+tokens:
+  type: bpe
+  vocab_size: 5000

@@ -1,0 +1,5 @@
+corpus:
+  kind: tiny
+tokens:
+  type: bpe
+  vocab_size: 400

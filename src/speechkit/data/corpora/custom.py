@@ -1,0 +1,264 @@
+"""A user's own corpus: Kaldi folders, manifests, WeNet lists, or audio files beside .txt files."""
+
+import hashlib
+import itertools
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from speechkit.config.corpus import CorpusConfig
+from speechkit.data.corpora import manifest
+from speechkit.data.fingerprints import file_size
+from speechkit.data.shards import read_shard
+from speechkit.data.source import SUFFIXES, Audio, as_text, find_file, locate, segment
+from speechkit.data.tables import Problems, Utterance, composed, read_folder
+from speechkit.errors import SpeechkitError
+from speechkit.files import walk
+
+SET_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["dev", "val", "valid", "validation"], "dev"),
+    **dict.fromkeys(["test", "testing", "eval"], "test"),
+}
+SAMPLED = 50
+"""Relative paths that are tried to find the folder they start from."""
+
+
+def _children(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+
+
+def _only(paths: list[Path], what: str) -> Path:
+    if len(paths) > 1:
+        names = ", ".join(path.name for path in paths)
+        raise SpeechkitError(
+            f"{paths[0].parent}: {names} could each be {what}. Link those you mean into a new folder"
+        )
+    return paths[0]
+
+
+def _table_in(folder: Path) -> Path | None:
+    """The file that lists a folder's utterances."""
+    for name in "wav.scp", "data.list", "validated.tsv":
+        if (folder / name).is_file():
+            return folder / name
+    names = [name for name in sorted(os.listdir(folder)) if name.lower().endswith(manifest.SUFFIXES)]
+    tables = [folder / name for name in names if not name.startswith(".") and (folder / name).is_file()]
+    tables = [path for path in tables if manifest.looks_like_one(path)]
+    return _only(tables, "the manifest") if tables else None
+
+
+def sources(folder: Path) -> dict[str, Path]:
+    """For each set that the corpus has: its table, or its folder of audio and .txt files."""
+    if folder.is_file():
+        return {"train": folder}
+    tables: dict[str, list[Path]] = defaultdict(list)
+    folders: dict[str, list[Path]] = defaultdict(list)
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.startswith(".") or not (
+            entry.is_dir() or entry.name.lower().endswith(manifest.SUFFIXES)
+        ):
+            continue
+        named = {SET_NAMES[word] for word in re.findall("[a-z]+", entry.name.lower()) if word in SET_NAMES}
+        if len(named) == 1:
+            (tables if entry.is_file() or _table_in(Path(entry)) else folders)[named.pop()].append(
+                Path(entry)
+            )
+    if (
+        "train" not in tables
+        and (table := _table_in(folder))
+        and table not in itertools.chain(*tables.values())
+    ):
+        if not tables:
+            return {"train": table}
+        tables["train"] = [table]
+    found = {}
+    for name, paths in (folders | tables).items():
+        path = _only([path for path in paths if path.stem.lower() in SET_NAMES] or paths, f"the {name} set")
+        found[name] = path if path.is_file() else _table_in(path) or path
+    if found and "train" not in found:
+        raise SpeechkitError(f"{folder} has a {' and a '.join(found)} set, but none is named train")
+    return found or {"train": folder}
+
+
+def may_have_segments(folder: Path) -> bool:
+    try:
+        tables = [path for path in sources(folder).values() if path.is_file()]
+    except (SpeechkitError, OSError):
+        return False
+    return any(path.name != "wav.scp" or path.with_name("segments").exists() for path in tables)
+
+
+def _base(table: Path, values: Iterable[str]) -> str:
+    """The folder that a table's relative paths start from: the nearest one under which they exist."""
+    relative = [v for v in itertools.islice(values, SAMPLED) if not v.startswith("/") and not v.endswith("|")]
+    near = [table.parent / name for name in ("", "clips", "wavs", "wav", "audio", table.stem)]
+    bases = [str(path) for path in (*near, *table.parents[1:4], Path.cwd())]
+    return max(bases, key=lambda base: sum(os.path.exists(find_file(value, base)) for value in relative))
+
+
+def _word(text: str) -> str:
+    return "_".join(composed(text).split())
+
+
+def _with_ids(utterances: list[Utterance], problems: Problems) -> list[Utterance]:
+    """Name those without an id after their file, with as many folders as it takes to tell them apart."""
+
+    def name(audio: Audio, depth: int) -> str:
+        parts = as_text(os.path.splitext(audio.path)[0]).lstrip("/").split("/")[-depth:]
+        timed = audio.start or audio.end is not None
+        return _word("-".join(parts)) + (f"-{round(audio.start * 1000):08d}" if timed else "")
+
+    keys = [u.key or name(u.audio, 1) for u in utterances]
+    for depth in range(2, 9):
+        counts = Counter(keys)
+        if len(counts) == len(keys):
+            break
+        keys = [
+            u.key or name(u.audio, depth) if counts[k] > 1 else k
+            for u, k in zip(utterances, keys, strict=True)
+        ]
+    unique: dict[str, Utterance] = {}
+    for key, u in zip(keys, utterances, strict=True):
+        if key in unique:
+            what = f"the id {key}" if u.key else f"the audio {name(u.audio, 1)}"
+            problems.errors.append(f"{u.place}: {what} is already at {unique[key].place}")
+        else:
+            unique[key] = Utterance(key, *u[1:])
+    return list(unique.values())
+
+
+def _timed(audio: Audio, row: manifest.Row, place: str) -> Audio:
+    start, end, offset = (row.get(role, "").strip() for role in ("start", "end", "offset"))
+    if offset and not start:  # NeMo: a duration cuts the audio only beside an offset
+        start = offset
+        if not end and (length := row.get("duration", "").strip()):
+            timed = segment(audio, 0, length, place)
+            end = str(round(segment(audio, start, -1, place).start + timed.end, 7)) if timed.end else ""
+    return segment(audio, start or 0, end or -1, place) if start or end else audio
+
+
+def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[str, list[Utterance]]:
+    """The rows by the set that a column, or the first folder of their paths, gives them; else under ""."""
+    rows = manifest.read_rows(path, problems)
+    first = list(itertools.islice(rows, SAMPLED))
+    base = _base(path, (row["audio"].strip() for _, row in first))
+    sets: dict[str, list[Utterance]] = defaultdict(list)
+    for place, row in itertools.chain(first, rows):
+        if not (value := row["audio"].strip()):
+            problems.drop("no audio", _word(row.get("key", "")) or "-", place)
+            continue
+        try:
+            audio = _timed(locate(value, base, allow_pipes, place), row, place)
+        except SpeechkitError as error:
+            problems.errors.append(str(error))
+            continue
+        if not audio.pipe:
+            audio = Audio(os.path.normpath(audio.path) if "./" in value else audio.path, *audio[1:])
+        key, speaker = _word(row.get("key", "")), _word(row.get("speaker", "")) or None
+        hint = row.get("set", "").strip() or value.removeprefix("./").partition("/")[0]
+        sets[SET_NAMES.get(hint.lower(), "")].append(
+            Utterance(key, composed(row["text"]), audio, place, speaker)
+        )
+    return sets
+
+
+def _read_shards(path: Path, problems: Problems) -> Iterator[Utterance]:
+    lines = list(problems.lines(path, compose=False))
+    base = _base(path, (line for _, line in lines))
+    for number, line in lines:
+        try:
+            for key, text, audio, _ in read_shard(find_file(line, base)):
+                yield Utterance(_word(key), composed(text), audio, f"{path}:{number}")
+        except SpeechkitError as error:
+            problems.errors.append(f"{path}:{number}: {error}")
+
+
+def _read_pairs(folder: Path, problems: Problems) -> Iterator[Utterance]:
+    sounds, texts = [], {}
+    for name, _ in walk(folder):
+        stem, suffix = os.path.splitext(name)
+        if suffix.lower() == ".txt":
+            texts[composed(as_text(stem))] = name
+        elif suffix.lower() in SUFFIXES:
+            sounds.append((composed(as_text(stem)), f"{folder}/{name}"))
+    stems = {stem for stem, _ in sounds}
+    if not stems & texts.keys():
+        for table in filter(Path.is_file, _children(folder)):
+            if table.suffix.lower() in (".csv", ".tsv", ".jsonl"):  # a manifest gone wrong: say how
+                next(manifest.read_rows(table, problems), None)
+        raise SpeechkitError(
+            f"{folder} holds no corpus: expected wav.scp and text, a CSV, TSV or JSON Lines manifest, "
+            "a data.list, or audio files with .txt files of the same name; "
+            "there or under train/, dev/ and test/"
+        )
+    for stem, path in sounds:
+        if re.search("[\n\r\udc80-\udcff]", as_text(path)):
+            problems.errors.append(f"{path!r}: rename it: the name is not UTF-8, or has a line break")
+        elif stem in texts:
+            text = " ".join(line for _, line in problems.lines(folder / texts[stem]))
+            yield Utterance("", " ".join(text.split()), Audio(path), path)
+        else:
+            problems.drop("no transcript", _word(os.path.basename(stem)), path)
+    for stem, name in texts.items():
+        if stem not in stems and name.lower() not in ("lexicon.txt", "readme.txt", "license.txt"):
+            problems.drop("no audio", _word(os.path.basename(stem)), f"{folder}/{name}")
+
+
+def _read_source(path: Path, allow_pipes: bool, problems: Problems) -> dict[str, list[Utterance]]:
+    if path.is_dir():
+        return {"": list(_read_pairs(path, problems))}
+    first = [line for _, line in itertools.islice(Problems().lines(path, compose=False), SAMPLED)]
+    if path.name == "wav.scp":
+        base = _base(path, (line.split(None, 1)[-1] for line in first))
+        return {"": read_folder(path.parent, base, allow_pipes, problems)}
+    if path.suffix == ".list" and first and not first[0].startswith("{"):
+        return {"": list(_read_shards(path, problems))}
+    return _read_manifest(path, allow_pipes, problems)
+
+
+def read(folder: Path, config: CorpusConfig, problems: Problems) -> dict[str, list[Utterance]]:
+    found = sources(folder)
+    sets: dict[str, list[Utterance]] = {name: [] for name in found}
+    for name, path in found.items():
+        try:
+            groups = _read_source(path, config.allow_pipes, problems)
+        except SpeechkitError as error:
+            problems.errors.append(str(error))
+            continue
+        divided = len(found) == 1 and len(groups) > 1
+        for hint, utterances in groups.items():
+            sets.setdefault(hint if divided and hint else name, []).extend(utterances)
+    return {name: _with_ids(utterances, problems) for name, utterances in sets.items()}
+
+
+def fingerprint(folder: Path, config: CorpusConfig) -> str | None:
+    """Of what the tables say and of the audio's sizes. Only the tables know where the audio is."""
+    if not folder.exists():
+        return None
+    problems = Problems()
+    try:
+        sets = read(folder, config, problems)
+    except (SpeechkitError, OSError):
+        return "unreadable"  # stage 0 says why
+    total = hashlib.sha256(b"%d %d" % (len(problems.errors), len(problems.dropped)))
+    inside = str(folder if folder.is_dir() else folder.parent)
+    for name, utterances in sorted(sets.items()):
+        for key, text, audio, _, speaker, *_ in sorted(utterances):
+            facts = (
+                name,
+                key,
+                text,
+                speaker,
+                audio.path.removeprefix(inside),
+                audio[1:],
+                file_size(audio.path),
+            )
+            total.update(repr(facts).encode())
+    return total.hexdigest()
+
+
+def lexicon(folder: Path) -> Path:
+    return (folder.parent if folder.is_file() else folder) / "lexicon.txt"

@@ -1,0 +1,101 @@
+"""Stage -1 of a recognition recipe."""
+
+import json
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from speechkit.config.corpus import CorpusConfig
+from speechkit.data.corpora import aishell, librispeech
+from speechkit.data.corpora.layout import Part
+from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.files import write_text
+from speechkit.pipeline.outputs import set_aside
+from speechkit.pipeline.step import Staged, Step
+
+log = logging.getLogger(__name__)
+
+CATALOGUES = {
+    "aishell": (aishell.PARTS, aishell.DEFAULT_PARTS),
+    "librispeech": (librispeech.PARTS, librispeech.DEFAULT_PARTS),
+}
+RECEIPT = ".complete"
+"""Kaldi's name, so a corpus that its scripts unpacked is not fetched again."""
+
+
+def _parts(config: CorpusConfig) -> dict[str, Part]:
+    known, default = CATALOGUES.get(config.kind, ({}, ()))
+    for key in "parts", "sizes", "sha256":
+        if unknown := [name for name in getattr(config, key) if name not in known]:
+            raise ConfigError(
+                f"corpus.{key}: {config.kind} has no part {unknown[0]}; "
+                f"its parts: {', '.join(known) or 'none'}"
+            )
+    return {name: known[name] for name in config.parts or default}
+
+
+def _install(name: str, part: Part, config: CorpusConfig, folder: Path) -> None:
+    from speechkit.data.download import Expected, fetch
+    from speechkit.data.unpack import unpack
+
+    checksum = ("md5", part.md5) if part.md5 and name not in config.sizes else None
+    if name in config.sha256:
+        checksum = "sha256", config.sha256[name]
+    archive, scratch = folder / part.file, folder / f".unpacking.{name}"
+    url = f"{(config.url or '').rstrip('/')}/{part.file}"
+    fetch(url, archive, Expected(name, config.sizes.get(name, part.size), checksum))
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        unpack(archive, scratch, config.max_unpacked_ratio)
+        if not (new := scratch / part.folder).is_dir():
+            raise SpeechkitError(f"{archive} does not hold {part.folder}/")
+        moves = {
+            path: folder / part.folder / path.name for path in new.iterdir() if not path.name.startswith(".")
+        }
+        set_aside(target for target in moves.values() if target.exists())
+        for path in new.parent.iterdir():  # such as the licence, which every part has
+            if path.is_file() and not (target := folder / path.relative_to(scratch)).exists():
+                moves[path] = target
+        for path, target in moves.items():
+            os.rename(path, target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
+    """Fetch and unpack the corpus's parts into `folder`."""
+    parts = _parts(config)
+    receipts = {name: folder / part.folder / RECEIPT for name, part in parts.items()}
+
+    def check() -> None:
+        if not parts and config.url:
+            raise ConfigError(
+                f"corpus.url is set, but a {config.kind} corpus is not downloaded; set corpus.dir"
+            )
+        absent = [
+            p.file for name, p in parts.items() if not (receipts[name].exists() or (folder / p.file).exists())
+        ]
+        if absent and not (config.url or "").startswith(("http://", "https://")):
+            raise ConfigError(
+                f"corpus.url is {config.url or 'empty'}, but {absent[0]} needs an http(s):// address. "
+                f"Set it, or put the archive in {folder}"
+            )
+
+    def action(staged: Staged) -> None:
+        if not parts:
+            log.info("the %s corpus has nothing to download", config.kind)
+        for name, part in parts.items():
+            receipt = json.dumps({"version": 1, "archive": part.file}) + "\n"
+            staged(receipts[name]).write_text(receipt, encoding="utf-8")
+            if not receipts[name].exists():
+                _install(name, part, config, folder)
+                write_text(
+                    receipts[name], receipt
+                )  # at once, so a later part's failure does not repeat this one
+            if config.remove_archive:
+                (folder / part.file).unlink(missing_ok=True)
+
+    return Step(
+        "download", -1, folder if parts else work / "data", action, list(receipts.values()), check=check
+    )
