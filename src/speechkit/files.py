@@ -7,7 +7,7 @@ import re
 import shlex
 import sys
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -17,17 +17,24 @@ MAX_LINE = 1_000_000
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-def read_lines(path: Path, *, compose: bool = True) -> Iterator[tuple[int, str]]:
+def read_lines(
+    path: Path, *, compose: bool = True, on_error: Callable[[str], None] | None = None
+) -> Iterator[tuple[int, str]]:
     """Yield (line number, stripped line) for each non-blank line of a UTF-8 file.
 
     Accents are composed (NFC) unless `compose` is off, as it must be for lines that hold file names.
+    With `on_error`, a line that is not UTF-8 is reported to it and yielded with the bad bytes replaced.
     """
     with open(path, encoding="utf-8", errors="surrogateescape") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), ""), 1):
             if len(line) > MAX_LINE:
                 raise SpeechkitError(f"{path}:{number}: the line is over {MAX_LINE:,} characters long")
             if _NOT_TEXT.search(line):
-                raise SpeechkitError(f"{path}:{number}: not UTF-8 text; save the file as UTF-8")
+                problem = f"{path}:{number}: not UTF-8 text; save the file as UTF-8"
+                if on_error is None:
+                    raise SpeechkitError(problem)
+                on_error(problem)
+                line = _NOT_TEXT.sub("\ufffd", line)
             # Joining files with cat leaves byte-order marks at the start of inner lines too.
             if line := line.lstrip("\ufeff").strip():
                 yield number, unicodedata.normalize("NFC", line) if compose else line

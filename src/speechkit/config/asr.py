@@ -29,6 +29,8 @@ class TrainConfig(LoopConfig):
     """Utterances with more units are left out."""
     init: Path | None = None
     """A model file to fine-tune. Its architecture, features and CMVN replace the config's."""
+    new_units: bool = False
+    """Fine-tune with stage 2's units. Otherwise the model keeps its own, and gains the characters it lacks."""
     freeze: tuple[str, ...] = ()
     """Modules that do not learn, such as encoder or encoder.blocks.0."""
 

@@ -71,6 +71,11 @@ def summary(items: Sequence[str], most: int = 4) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
+def _shrunk(then: Any, now: Any) -> bool:
+    """A value that the step chose for itself is recorded as a word, and any number may replace it."""
+    return isinstance(then, int) and isinstance(now, int) and now < then
+
+
 def judge(record: Record | None, now: Record, trained: bool | None, growable: Sequence[str] = ()) -> Verdict:
     """Compare a record with the present.
 
@@ -90,7 +95,9 @@ def judge(record: Record | None, now: Record, trained: bool | None, growable: Se
         if record.inputs.get(name) != now.inputs.get(name)
     }
     if changes:
-        grown = all(key in growable and now.settings[key] > record.settings[key] for key in changes)
+        grown = all(
+            key in growable and not _shrunk(record.settings[key], now.settings[key]) for key in changes
+        )
         return Verdict("blocked" if trained and not grown else "run", summary(list(changes.values())), edited)
     if not record.finished:
         return Verdict("run", "the last attempt did not finish", edited)

@@ -5,6 +5,7 @@ import os
 import platform
 
 import torch
+from torch import Tensor, nn
 
 from speechkit.errors import ConfigError
 
@@ -45,3 +46,27 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 1 << 30)
         libc.mallopt(trim_threshold, 1 << 30)
+
+
+class _OneDnnLinear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel() < 64 * self.in_features:
+            return super().forward(x)
+        image = x.reshape(1, 1, -1, self.in_features).permute(0, 3, 1, 2)
+        y = nn.functional.conv2d(image, self.weight[:, :, None, None], self.bias)
+        return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], self.out_features)
+
+
+def speed_up_linear_layers(model: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Run float32 linear layers on a CPU as 1x1 convolutions, in place.
+
+    Those go to oneDNN. Matrix products go to MKL, which has half the speed on AMD's AVX-512 processors.
+    """
+    if (
+        device.type == "cpu"
+        and dtype == torch.float32
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    ):
+        for module in model.modules():
+            if type(module) is nn.Linear:
+                module.__class__ = _OneDnnLinear

@@ -20,7 +20,7 @@ from speechkit.errors import SpeechkitError
 from speechkit.progress import SECONDS_BETWEEN_LINES, Progress
 from speechkit.training import checkpoints, ranks
 from speechkit.training.feed import Turn, deal, moved, pinned, read_ahead
-from speechkit.training.hardware import choose_dtype, keep_freed_memory
+from speechkit.training.hardware import choose_dtype, keep_freed_memory, speed_up_linear_layers
 from speechkit.training.metrics import Metrics
 from speechkit.training.optimizer import Optimizer, learning_rate
 from speechkit.training.task import Planned, Task
@@ -80,6 +80,7 @@ class Trainer:
         self.rank, self.ranks = ranks.rank(), ranks.world_size()
         dtype = choose_dtype(config.precision, device)
         self.losses = _Losses(task, dtype, device).to(device)
+        speed_up_linear_layers(task.model, device, dtype)
         self.optimizer = Optimizer(task.model, task.heads, config, dtype)
         self.at, self.history = self._resume()
         self.metrics = Metrics(folder, self.at.step) if self.rank == 0 else None
@@ -99,6 +100,7 @@ class Trainer:
         with _stop_requests() as stop, Progress("training", epochs, self._epochs_done) as self.progress:
             while self.at.epoch < epochs:
                 self.losses.train()
+                self._reported_at = time.monotonic()
                 turns = deal(
                     self.task.plan(self.at.epoch),
                     self.at.batch,
@@ -178,6 +180,7 @@ class Trainer:
                 f"lr {self._lr:.2e}, {speed:.0f} audio s/s"
             )
             values |= {"lr": self._lr, "grad_norm": norms.nanmedian().item(), "skipped": self.at.skipped}
+            values["seconds"] = now - self._reported_at
             self.metrics.write(
                 "train", self.at.step, {"epoch": self._epochs_done, **values, "audio_s_per_s": speed}
             )

@@ -50,9 +50,9 @@ class Convolution(nn.Module):
         self.causal, self.kernel = config.causal, config.kernel
         self.norm = nn.LayerNorm(width)
         self.gate = nn.Linear(width, 2 * width)
-        self.depthwise = nn.Conv2d(
-            width, width, (1, self.kernel), padding=(0, 0 if self.causal else self.kernel // 2), groups=width
-        )
+        # Time is the height: with a wide kernel, oneDNN's bfloat16 code generator hangs at some lengths.
+        padding = 0 if self.causal else self.kernel // 2
+        self.depthwise = nn.Conv2d(width, width, (self.kernel, 1), padding=(padding, 0), groups=width)
         self.inner_norm = FrameBatchNorm(width) if config.conv_norm == "batch_norm" else FrameLayerNorm(width)
         self.activation = ACTIVATIONS[config.activation]()
         self.project = nn.Linear(width, width)
@@ -68,5 +68,5 @@ class Convolution(nn.Module):
         else:
             y = y * valid
         recent = y[:, x.size(1) :]
-        y = self.depthwise(y.unsqueeze(1).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(1)
+        y = self.depthwise(y.unsqueeze(2).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).squeeze(2)
         return self.dropout(self.project(self.activation(self.inner_norm(y, valid))), x), recent

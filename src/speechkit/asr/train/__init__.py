@@ -1,0 +1,1 @@
+"""Training a recogniser: its data, augmentation, loss and starting point."""
