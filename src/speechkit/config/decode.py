@@ -1,12 +1,21 @@
 """Settings of decoding."""
 
+from pathlib import Path
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from speechkit.config.model import LossConfig
 from speechkit.config.section import NonNegative, Section, Share, Size
 
 Mode = Literal["ctc_greedy_search", "ctc_prefix_beam_search", "attention", "attention_rescoring"]
+
+
+def trained_modes(loss: LossConfig) -> tuple[Mode, ...]:
+    """The modes that use no head which `loss` leaves random."""
+    if loss.ctc_weight == 1:
+        return "ctc_greedy_search", "ctc_prefix_beam_search"
+    return get_args(Mode) if loss.ctc_weight else ("attention",)
 
 
 class DecodeConfig(Section):
@@ -32,3 +41,15 @@ class DecodeConfig(Section):
     """Earlier chunks in view; -1 for all."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """auto is bf16 where the hardware has it, else fp32."""
+    max_seconds: Annotated[float, Field(ge=2, le=300)] = 30.0
+    """Longer audio is cut at its pauses."""
+    hotwords: Path | None = None
+    """A file of phrases to favour, one per line, in prefix beam search and rescoring."""
+    hotword_boost: Annotated[float, Field(ge=0, le=1000)] = 3.0
+    """Added to the log-probability for each word, or Chinese character, of such a phrase."""
+    score_by: Literal["auto", "word", "char"] = "auto"
+    """What an error is counted in. auto is char for mostly Chinese or Japanese references, else word."""
+
+    def modes_for(self, loss: LossConfig) -> tuple[Mode, ...]:
+        """The modes asked for; by default, all that a model trained with `loss` can run."""
+        return trained_modes(loss) if self.modes == get_args(Mode) else tuple(dict.fromkeys(self.modes))
