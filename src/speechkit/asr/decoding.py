@@ -1,6 +1,5 @@
 """Decoding a test set in several modes."""
 
-import itertools
 import logging
 from collections.abc import Iterable
 
@@ -8,9 +7,11 @@ import torch
 
 from speechkit.asr.engine import Engine
 from speechkit.asr.model.file import Model
+from speechkit.asr.recordings import process
+from speechkit.asr.transcript import joined
 from speechkit.config.decode import DecodeConfig, Mode
-from speechkit.data.audio import read_audio
-from speechkit.data.source import AudioError, Entry
+from speechkit.data.source import Entry
+from speechkit.progress import Progress
 
 log = logging.getLogger(__name__)
 
@@ -18,19 +19,21 @@ log = logging.getLogger(__name__)
 def decode_entries(
     model: Model, config: DecodeConfig, device: torch.device, entries: Iterable[Entry]
 ) -> dict[Mode, dict[str, str]]:
-    """Each mode's text by key. Unreadable audio is named and left out, so it scores as deletions."""
-    engine = Engine(model, config, device)
-    texts: dict[Mode, dict[str, str]] = {mode: {} for mode in config.modes}
-    entries = iter(entries)
-    while pool := list(itertools.islice(entries, 500)):
-        waves = {}
-        for entry in pool:
-            try:
-                waves[entry.key] = read_audio(entry.audio, model.features.sample_rate)
-            except AudioError as error:
-                log.warning("%s: %s", entry.key, error)
-        results = engine.map(list(waves.values()), lambda encoded: engine.search(encoded, config.modes))
-        for key, result in zip(waves, results, strict=True):
-            for mode in config.modes:
-                texts[mode][key] = model.tokenizer.decode(result[mode][0].units) if result else ""
+    """Each mode's text by key."""
+    return decode_with(Engine(model, config, device), entries)
+
+
+def decode_with(engine: Engine, entries: Iterable[Entry]) -> dict[Mode, dict[str, str]]:
+    """Unreadable audio is named and left out, so that it scores as deletions."""
+    sources = [(entry.key, entry.audio) for entry in entries]
+    texts: dict[Mode, dict[str, str]] = {mode: {} for mode in engine.config.modes}
+    with Progress("decoding", len(sources)) as progress:
+        for recording in process(engine, sources, engine.search, progress):
+            if recording.error:
+                log.warning("%s is not decoded: %s", recording.key, recording.error)
+                continue
+            for mode, lines in texts.items():
+                lines[recording.key] = joined(
+                    [engine.tokenizer.decode(piece.result[mode][0].units) for piece in recording.pieces]
+                )
     return texts

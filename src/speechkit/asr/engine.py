@@ -1,56 +1,86 @@
-"""A model made ready for inference on one device, and the four searches over its encoder pass."""
+"""The four searches over one encoder pass, in batches of like length."""
 
-import copy
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from speechkit.asr.inference import inference_dtype, inferring, prepared
 from speechkit.asr.model.file import Model
 from speechkit.asr.search.attention import attention_search
 from speechkit.asr.search.greedy import greedy_search
-from speechkit.asr.search.prefix import prefix_search
+from speechkit.asr.search.hotwords import build_automaton, read_hotwords
+from speechkit.asr.search.prefix import Fusion, PrefixSearch, best_units
 from speechkit.asr.search.rescoring import decoder_scores, rerank
 from speechkit.asr.search.types import Encoded, Hypothesis
-from speechkit.config.decode import DecodeConfig, Mode
+from speechkit.config.decode import DecodeConfig, Mode, trained_modes
 from speechkit.data.fbank import Fbank
-from speechkit.training.hardware import choose_dtype, keep_freed_memory
+from speechkit.errors import ConfigError
+from speechkit.training.hardware import keep_freed_memory
 
 T = TypeVar("T")
 
 BATCH_SECONDS = {"cpu": 60, "cuda": 600}
 """Most audio in a batch, padding included."""
+PREFIX_MODES: tuple[Mode, ...] = ("ctc_prefix_beam_search", "attention_rescoring")
 
 
 class Engine:
-    def __init__(self, model: Model, config: DecodeConfig, device: torch.device) -> None:
-        self.model, self.config, self.device = model, config, device
-        self.tokenizer, self.features = model.tokenizer, model.features
-        self.dtype = choose_dtype(config.precision, device)
-        if self.dtype == torch.float16:
-            self.dtype = torch.float32
-        self.fbank = Fbank(model.features).to(device)
-        self.network = copy.deepcopy(model.network).eval().requires_grad_(False).to(device)
-        for module in self.network.modules():
-            if isinstance(module, nn.Linear | nn.Conv2d):
-                module.to(self.dtype)
-        self.chunk = model.config.encoder.static_chunk if config.chunk_size is None else config.chunk_size
+    """`fusion` adds a language model to the prefix beam search; `first_pass` takes that search's place."""
+
+    def __init__(
+        self,
+        model: Model,
+        config: DecodeConfig,
+        device: torch.device,
+        hotwords: Sequence[str] = (),
+        fusion: Fusion | None = None,
+        first_pass: Callable[[Encoded], list[list[Hypothesis]]] | None = None,
+    ) -> None:
+        self.config, self.device, self.fusion, self.first_pass = config, device, fusion, first_pass
+        self.tokenizer, self.features, self.loss = model.tokenizer, model.features, model.loss
+        self.can_stream, trained_chunk = model.config.encoder.can_stream, model.config.encoder.static_chunk
+        self.chunk = trained_chunk if config.chunk_size is None else max(config.chunk_size, 0)
+        if self.chunk not in (0, trained_chunk):
+            self.check_streams()
+        if refused := [mode for mode in config.modes if mode not in trained_modes(model.loss)]:
+            raise ConfigError(
+                f"{refused[0]} needs a head that loss.ctc_weight={self.loss.ctc_weight} left untrained"
+            )
+        phrases = [*hotwords, *(read_hotwords(config.hotwords) if config.hotwords else ())]
+        if (phrases or fusion or first_pass) and not set(config.modes) & set(PREFIX_MODES):
+            raise ConfigError(f"hotwords and language models need the mode {' or '.join(PREFIX_MODES)}")
+        if first_pass and (phrases or fusion):
+            raise ConfigError("a graph search takes neither hotwords nor a second language model")
+        self.hotwords = build_automaton(phrases, self.tokenizer, config.hotword_boost) if phrases else None
+        self.dtype = inference_dtype(config.precision, device)
+        self.fbank, self.network = (
+            Fbank(model.features).to(device),
+            prepared(model.network, device, self.dtype),
+        )
+        self.subsampling = self.network.encoder.subsampling
         keep_freed_memory()
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """No gradients, and the chosen precision."""
-        with (
-            torch.inference_mode(),
-            torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32),
-        ):
-            yield
+    def check_streams(self) -> None:
+        if not self.can_stream:
+            raise ConfigError(
+                "this model cannot stream or decode in chunks: that takes training with "
+                "model.encoder.dynamic_chunk (or static_chunk) and, for a conformer, model.encoder.causal"
+            )
+
+    @property
+    def frame_seconds(self) -> float:
+        """The length of an encoder frame."""
+        return self.subsampling.rate * self.features.hop / self.features.sample_rate
+
+    def running(self) -> AbstractContextManager[None]:
+        return inferring(self.device, self.dtype)
 
     def map(self, waves: Sequence[np.ndarray], work: Callable[[Encoded], Sequence[T]]) -> list[T | None]:
-        """Encode int16 waves in batches of like length, and return what `work` gives for each, in order.
+        """Encode int16 waves and return what `work` gives for each, in order.
 
         A wave too short for one encoder frame gives None.
         """
@@ -62,8 +92,9 @@ class Engine:
         return results
 
     def _batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
-        context = self.network.encoder.subsampling.context
-        usable = [index for index, length in enumerate(lengths) if self.fbank.frames(length) >= context]
+        usable = [
+            i for i, length in enumerate(lengths) if self.fbank.frames(length) >= self.subsampling.context
+        ]
         usable.sort(key=lambda index: -lengths[index])
         budget, first = BATCH_SECONDS[self.device.type] * self.features.sample_rate, 0
         while first < len(usable):
@@ -72,12 +103,12 @@ class Engine:
             first += size
 
     def encode(self, waves: Sequence[np.ndarray]) -> Encoded:
-        lengths = np.array([len(wave) for wave in waves])
+        lengths, device = np.array([len(wave) for wave in waves]), self.device
         padded = np.zeros((len(waves), lengths.max()), np.int16)
         for row, wave in zip(padded, waves, strict=True):
             row[: len(wave)] = wave
-        features = self.fbank(torch.from_numpy(padded).to(self.device))
-        counts = torch.from_numpy(self.fbank.frames(lengths)).to(self.device)
+        features = self.fbank(torch.from_numpy(padded).to(device))
+        counts = torch.from_numpy(self.fbank.frames(lengths)).to(device)
         frames, counts = self.network.encoder(features, counts, self.chunk, self.config.left_chunks)
         return Encoded(frames, counts, self.log_probs(frames))
 
@@ -86,36 +117,46 @@ class Engine:
         logits[..., self.tokenizer.blank] -= self.config.blank_penalty
         return logits.log_softmax(-1)
 
-    def search(
-        self, encoded: Encoded, modes: Sequence[Mode], nbest: int = 1
-    ) -> list[dict[Mode, list[Hypothesis]]]:
-        """For each utterance and mode, up to `nbest` hypotheses, best first."""
-        config, found = self.config, dict[Mode, list[list[Hypothesis]]]()
+    def search(self, encoded: Encoded, nbest: int = 1) -> list[dict[Mode, list[Hypothesis]]]:
+        """For each utterance and each of the config's modes, up to `nbest` hypotheses, best first."""
+        config, modes, found = self.config, self.config.modes, dict[Mode, list[list[Hypothesis]]]()
         if "ctc_greedy_search" in modes:
             found["ctc_greedy_search"] = greedy_search(encoded, self.tokenizer.blank)
-        if "ctc_prefix_beam_search" in modes or "attention_rescoring" in modes:
-            found["ctc_prefix_beam_search"] = prefix_search(encoded, config.beam, self.tokenizer.blank)
+        if set(modes) & set(PREFIX_MODES):
+            found["ctc_prefix_beam_search"] = (self.first_pass or self._prefix_search)(encoded)
         if "attention_rescoring" in modes:
             found["attention_rescoring"] = self.rescore(encoded, found["ctc_prefix_beam_search"])
         if "attention" in modes:
+            guidance = config.ctc_guidance if self.loss.ctc_weight else 0
             found["attention"] = attention_search(
                 self.network.decoder,
                 encoded,
                 self.tokenizer,
                 config.beam,
-                config.ctc_guidance,
+                guidance,
                 config.length_penalty,
                 nbest,
             )
         return [{mode: found[mode][row][:nbest] for mode in modes} for row in range(len(encoded.lengths))]
 
+    def new_prefix_search(self) -> PrefixSearch:
+        return PrefixSearch(self.config.beam, self.tokenizer.blank, self.hotwords, self.fusion)
+
+    def _prefix_search(self, encoded: Encoded) -> list[list[Hypothesis]]:
+        scores, units = best_units(encoded.log_probs, self.config.beam)
+        beams = []
+        for row, length in enumerate(encoded.lengths.tolist()):
+            search = self.new_prefix_search()
+            search.feed(scores[row, :length], units[row, :length])
+            beams.append(search.hypotheses())
+        return beams
+
     def rescore(self, encoded: Encoded, beams: Sequence[Sequence[Hypothesis]]) -> list[list[Hypothesis]]:
         """Rank each utterance's hypotheses (at least one) again with the decoders."""
-        ends = self.tokenizer.sos, self.tokenizer.eos
         sequences = [[hypothesis.units for hypothesis in beam] for beam in beams]
+        ends, share = (self.tokenizer.sos, self.tokenizer.eos), self.config.reverse_weight
         scores = decoder_scores(self.network.decoder, encoded, sequences, *ends)
-        reverse, share = self.network.reverse_decoder, self.config.reverse_weight
-        if reverse and share and self.model.loss.reverse_weight:
+        if (reverse := self.network.reverse_decoder) and share and self.loss.reverse_weight:
             backwards = [[units[::-1] for units in group] for group in sequences]
-            scores = (1 - share) * scores + share * decoder_scores(reverse, encoded, backwards, *ends)
+            scores += share * (decoder_scores(reverse, encoded, backwards, *ends) - scores)
         return [rerank(beam, row, self.config.ctc_weight) for beam, row in zip(beams, scores, strict=True)]

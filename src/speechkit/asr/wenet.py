@@ -124,7 +124,7 @@ def _tokenizer(yaml: WenetYaml, units: Path | None, pieces: Path | None, outputs
     table = read_units(units)
     if outputs is not None and len(outputs) != len(table):
         raise SpeechkitError(
-            f"{units} has {len(table)} units, but the checkpoint has {len(outputs)}; name the table with --units"
+            f"{units} has {len(table)} units, but the checkpoint has {len(outputs)}; see --units"
         )
     # Training took these ids from the config, whatever the table calls them.
     ends = [yaml.number(f"tokenizer_conf.special_tokens.<{name}>", len(table) - 1) for name in ("sos", "eos")]
@@ -177,7 +177,8 @@ def _converted(weights: dict[str, Tensor], model: Model, path: Path) -> dict[str
             expected = [size for size in (shape[0] // len(group), *shape[1:]) if size != 1]
             if list(weights[source].squeeze().shape) != expected:
                 raise SpeechkitError(
-                    f"{path}: {source} has the shape {list(weights[source].shape)}, but train.yaml implies {expected}"
+                    f"{path}: {source} has the shape {list(weights[source].shape)}, "
+                    f"but train.yaml implies {expected}"
                 )
             if not weights[source].isfinite().all():
                 raise SpeechkitError(f"{path}: {source} holds NaN or infinity")

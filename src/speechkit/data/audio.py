@@ -1,11 +1,13 @@
 """The one way audio is read: 16-bit, the mean of the channels, at the rate asked for."""
 
 import io
+import math
 import os
+import re
 import struct
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import BinaryIO, NamedTuple
@@ -91,9 +93,18 @@ class _Slice(io.RawIOBase):
         return self.file.readinto(memoryview(buffer)[: max(self.size - self.tell(), 0)])  # type: ignore[attr-defined]
 
 
+def _check_sphere(header: bytes, present: int) -> None:
+    """libsndfile would take a cut SPHERE file for a shorter one."""
+    sizes = re.findall(rb"(?:sample_count|channel_count|sample_n_bytes) -i (\d{1,18})", header)
+    if len(sizes) == 3 and b"embedded" not in header and present < 0.99 * math.prod(map(int, sizes)):
+        raise ValueError("the file is cut short")
+
+
 def _open_wav(file: BinaryIO, end: int) -> _Pcm16 | _Decoder | None:
     """Check a WAV file's length and open it, unless libsndfile can do that unaided."""
     head = file.read(12)
+    if head.startswith(b"NIST_1A"):
+        _check_sphere(head + file.read(1012), end - file.tell())
     if head[:4] != b"RIFF" or head[8:] != b"WAVE":
         return None
     tag = channels = rate = bits = per_second = 0
@@ -239,9 +250,13 @@ def _joined(blocks: list[np.ndarray]) -> np.ndarray:
     return blocks[0] if len(blocks) == 1 else np.concatenate([np.zeros(0, np.int16), *blocks])
 
 
-def read_blocks(audio: Audio, rate: int) -> Iterator[np.ndarray]:
-    """The samples of `read_audio` in pieces, for audio of any length."""
+def read_blocks(
+    audio: Audio, rate: int, opened: Callable[[Info], object] | None = None
+) -> Iterator[np.ndarray]:
+    """The samples of `read_audio` in pieces, for audio of any length. `opened` is told the header's claims."""
     with _open(audio) as sound:
+        if opened:
+            opened(Info(_span(sound, audio)[1] / sound.samplerate, sound.samplerate, sound.channels))
         yield from filter(len, _converted(_native_blocks(sound, audio), sound.samplerate, rate))
 
 

@@ -74,7 +74,7 @@ class Decoder(nn.Module):
         self.output = nn.Linear(width, units)
 
     def forward(self, units: Tensor, encoded: Tensor, lengths: Tensor) -> Tensor:
-        """(B * N, U) units from <sos>, padded on the right, and (B, T, D) with its lengths, to (B * N, U, V) logits."""
+        """(B * N, U) units from <sos>, padded on the right, and (B, T, D) to (B * N, U, V) logits."""
         source = self.source(encoded)
         dtype = source[0][0].dtype
         positions = torch.arange(units.size(1), device=units.device)

@@ -15,7 +15,7 @@ FAINT = -40.0
 
 
 class Guide:
-    """For each of N prefixes of B utterances, the CTC probability of all that start with it and one more unit."""
+    """For N prefixes of B utterances, the CTC probability of all that starts with one and one more unit."""
 
     def __init__(self, encoded: Encoded, beam: int, blank: int, eos: int) -> None:
         self.blank, self.eos = blank, eos

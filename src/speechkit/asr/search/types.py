@@ -21,6 +21,4 @@ class Hypothesis(NamedTuple):
     score: float
     """A log-probability, or a weighted sum of several."""
     bonus: float = 0.0
-    """The part of `score` that comes from hotwords, which rescoring does not scale."""
-    words: tuple[str, ...] | None = None
-    """Set by a search that knows words, such as one over a graph. Otherwise the units spell them."""
+    """The part of `score` that comes from hotwords and fusion, which rescoring does not scale."""
