@@ -54,3 +54,9 @@ def speechkit():
         return process
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny_run(once, speechkit):
+    """A work folder after stages 0 to 5 of the tiny recipe. Copy it before writing to it."""
+    return once("tiny_run", lambda work: speechkit("run", "-c", "tiny", "--stop-stage", 5, "--work-dir", work))

@@ -1,3 +1,4 @@
+base: conformer
 corpus:
   kind: aishell
   url: https://www.openslr.org/resources/33

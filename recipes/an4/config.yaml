@@ -1,3 +1,4 @@
+base: small
 corpus:
   kind: an4
 tokens:

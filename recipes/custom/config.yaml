@@ -5,3 +5,5 @@ text:
   punctuation: remove
 tokens:
   type: mixed
+train:
+  adapt: true

@@ -1,3 +1,4 @@
+base: conformer
 corpus:
   kind: librispeech
   url: https://www.openslr.org/resources/12
