@@ -253,7 +253,7 @@ def _joined(blocks: list[np.ndarray]) -> np.ndarray:
 def read_blocks(
     audio: Audio, rate: int, opened: Callable[[Info], object] | None = None
 ) -> Iterator[np.ndarray]:
-    """The samples of `read_audio` in pieces, for audio of any length. `opened` is told the header's claims."""
+    """The samples of `read_audio` in pieces, for any length. `opened` is told the header's claims."""
     with _open(audio) as sound:
         if opened:
             opened(Info(_span(sound, audio)[1] / sound.samplerate, sound.samplerate, sound.channels))

@@ -94,7 +94,7 @@ def shared_audio(sets: dict[str, list[Utterance]]) -> list[tuple[Utterance, str,
     everything = [[(name, u) for name, utterances in sets.items() for u in utterances]]
     groups = _still_alike(everything, lambda u: u.seconds)
     groups = _still_alike(_still_alike(groups, _middle), lambda u: _content(u.audio))
-    shared = {}
+    shared: dict[str, tuple[Utterance, str, Utterance]] = {}
     for group in groups:
         other = next(member for member in group if member[0] != "train")
         shared |= {u.key: (u, *other) for name, u in group if name == "train"}

@@ -48,7 +48,7 @@ class Problems:
 
     def lines(self, path: Path, *, compose: bool = True) -> Iterator[tuple[int, str]]:
         try:
-            yield from read_lines(path, compose=compose)
+            yield from read_lines(path, compose=compose, on_error=self.errors.append)
         except SpeechkitError as error:
             self.errors.append(str(error))
         except OSError as error:

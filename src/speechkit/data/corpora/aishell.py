@@ -26,7 +26,7 @@ ROOT = "data_aishell", _TRANSCRIPT
 
 def fingerprint(folder: Path, config: CorpusConfig) -> str | None:
     root = find_root(folder, *ROOT)
-    return root and tree_fingerprint([root / "wav", root / "transcript"])
+    return tree_fingerprint([root / "wav", root / "transcript"]) if root else None
 
 
 def lexicon(folder: Path) -> Path:

@@ -16,7 +16,7 @@ _LINE = re.compile(r"(.*)\(([^\s()]+)\)")
 
 def fingerprint(folder: Path, config: CorpusConfig) -> str | None:
     root = find_root(folder, *ROOT)
-    return root and tree_fingerprint([root / "wav", root / "etc"])
+    return tree_fingerprint([root / "wav", root / "etc"]) if root else None
 
 
 def lexicon(folder: Path) -> Path:

@@ -6,6 +6,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 
 from speechkit.config.corpus import CorpusConfig
@@ -177,8 +178,14 @@ def _read_shards(path: Path, problems: Problems) -> Iterator[Utterance]:
 
 
 def _read_pairs(folder: Path, problems: Problems) -> Iterator[Utterance]:
+    @cache
+    def is_output(inner: str) -> bool:  # the work folder may lie inside the corpus
+        return bool(inner) and ((folder / inner / ".ledger").exists() or is_output(os.path.dirname(inner)))
+
     sounds, texts = [], {}
     for name, _ in walk(folder):
+        if is_output(name.rpartition("/")[0]):
+            continue
         stem, suffix = os.path.splitext(name)
         if suffix.lower() == ".txt":
             texts[composed(as_text(stem))] = name
@@ -252,7 +259,7 @@ def fingerprint(folder: Path, config: CorpusConfig) -> str | None:
                 key,
                 text,
                 speaker,
-                audio.path.removeprefix(inside),
+                as_text(audio.path.removeprefix(inside)),
                 audio[1:],
                 file_size(audio.path),
             )

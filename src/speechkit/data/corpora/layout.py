@@ -1,6 +1,7 @@
 """What the readers of published corpora have in common."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,5 +37,5 @@ def tree_fingerprint(paths: list[Path]) -> str:
     for path in paths:
         for name, size in walk(path) if path.is_dir() else []:
             content = size if name.lower().endswith((*SUFFIXES, ".gz")) else digest(path / name)
-            total.update(f"{name} {content}\n".encode(errors="surrogateescape"))
+            total.update(os.fsencode(f"{name} {content}\n"))
     return total.hexdigest()

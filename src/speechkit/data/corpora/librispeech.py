@@ -40,7 +40,7 @@ def _subsets(root: Path, config: CorpusConfig) -> list[str]:
 
 def fingerprint(folder: Path, config: CorpusConfig) -> str | None:
     root = find_root(folder, *ROOT)
-    return root and tree_fingerprint([root / name for name in _subsets(root, config)])
+    return tree_fingerprint([root / name for name in _subsets(root, config)]) if root else None
 
 
 def lexicon(folder: Path) -> Path:

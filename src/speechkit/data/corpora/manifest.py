@@ -107,8 +107,13 @@ def _table_rows(path: Path, problems: Problems) -> Iterator[tuple[str, Row]]:
         roles, title = _roles(tuple(names)), list(itertools.islice(file, above))[-1]
         # Common Voice's TSV has no quoting, and sentences that open a quotation without closing it.
         literal = delimiter in "\t|" and '"' not in title
-        quoting = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
-        reader = csv.reader(file, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+        reader = csv.reader(
+            file,
+            delimiter=delimiter,
+            quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
+            skipinitialspace=True,
+            strict=True,
+        )
         while True:
             place = f"{path}:{above + reader.line_num + 1}"
             try:
