@@ -1,0 +1,209 @@
+"""The ARPA text format of back-off n-gram models."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import NoReturn
+
+import numpy as np
+
+from speechkit.compiled import compiled
+from speechkit.errors import SpeechkitError
+from speechkit.lm import fields
+from speechkit.lm.ngram import NEVER, Ngrams, Order
+from speechkit.lm.text import BOS, EOS, SPECIAL
+
+log = logging.getLogger(__name__)
+
+LINES_AT_ONCE = 1 << 15
+
+
+def write(model: Ngrams, path: Path) -> None:
+    """Write the model, with six decimals. The result is the same for any number of threads."""
+    spelled = np.frombuffer(("\n".join(model.words) + "\n").encode(), np.uint8)
+    starts = np.append(0, np.flatnonzero(spelled == 10) + 1)
+
+    def lines(n: int, start: int) -> np.ndarray:
+        order, rows = model.orders[n], slice(start, start + LINES_AT_ONCE)
+        words, context = [order.word[rows]], order.context[rows]
+        for lower in reversed(model.orders[:n]):
+            words.insert(0, lower.word[context])
+            context = lower.context[context]
+        return _format(np.stack(words, 1), order.logprob[rows], order.backoff[rows], spelled, starts)
+
+    threads = min(os.cpu_count() or 1, 4)
+    with open(path, "wb") as file, ThreadPoolExecutor(threads) as pool:
+        file.write(b"\\data\\\n")
+        file.writelines(b"ngram %d=%d\n" % (n, len(order)) for n, order in enumerate(model.orders, 1))
+        for n, order in enumerate(model.orders):
+            file.write(b"\n\\%d-grams:\n" % (n + 1))
+            waiting: deque[Future] = deque()
+            for start in range(0, len(order), LINES_AT_ONCE):
+                waiting.append(pool.submit(lines, n, start))
+                if len(waiting) > 2 * threads:
+                    file.write(waiting.popleft().result())
+            file.writelines(block.result() for block in waiting)
+        file.write(b"\n\\end\\\n")
+
+
+@compiled
+def _format(
+    words: np.ndarray, logprob: np.ndarray, backoff: np.ndarray, spelled: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    size = 24 * len(words)
+    for word in words.ravel():
+        size += starts[word + 1] - starts[word]
+    out = np.empty(size, np.uint8)
+    at = 0
+    for row in range(len(words)):
+        at = _put_number(out, at, logprob[row])
+        for column in range(words.shape[1]):
+            word = words[row, column]
+            for source in range(starts[word], starts[word + 1]):
+                out[at] = spelled[source]
+                at += 1
+            out[at - 1] = 32
+        if backoff[row]:
+            out[at - 1] = 9
+            at = _put_number(out, at, backoff[row])
+        out[at - 1] = 10
+    return out[:at]
+
+
+@compiled
+def _put_number(out: np.ndarray, at: int, value: float) -> int:
+    """Write a value of at most two whole digits, then a tab."""
+    digits = np.uint64(min(abs(value), -NEVER) * 1e6 + 0.5)
+    if value < 0:
+        out[at] = 45
+        at += 1
+    point = at + (2 if digits >= 10_000_000 else 1)
+    for place in range(point + 6, at - 1, -1):
+        if place != point:
+            out[place] = 48 + digits % np.uint64(10)
+            digits //= np.uint64(10)
+    out[point], out[point + 7] = 46, 9
+    return point + 8
+
+
+def read_counts(path: Path) -> list[int]:
+    """The number of n-grams of each order, from the header alone."""
+    head = next(fields.read_blocks(path), b"").partition(b"\\data\\")[2].partition(b"\\1-grams:")[0]
+    declared = [(int(n), int(count)) for n, count in re.findall(rb"ngram\s+(\d+)\s*=\s*(\d{1,18})", head)]
+    if not declared or [n for n, _ in declared] != list(range(1, len(declared) + 1)):
+        raise SpeechkitError(
+            f"{path}: not an ARPA file: expected \\data\\, then lines such as 'ngram 1=5000'"
+        )
+    return [count for _, count in declared]
+
+
+def read(path: Path, max_order: int | None = None) -> Ngrams:
+    """Read a plain or gzipped model, or only its orders up to `max_order`."""
+    counts = read_counts(path)
+    last = f"\\{max_order + 1}-grams:" if max_order and max_order < len(counts) else "\\end\\"
+    source = _Source(path, last)
+    words, orders = list(SPECIAL), list[Order]()
+    for n, count in enumerate(counts[:max_order], 1):
+        places, logprob, backoff = source.section(n, count)
+        if n == 1:
+            words, word_of_field = source.vocabulary(places + 1)
+        context = np.zeros(len(places), np.int32)
+        for column in range(1, n + 1):
+            word = word_of_field[source.ids[places + column]]
+            source.require(word >= 0, places, "a word here is not among the 1-grams")
+            if column < n:
+                context = word if column == 1 else orders[column - 1].find(context, word)
+        if n == 1:  # closed-vocabulary models have no <unk>
+            absent = np.setdiff1d(np.arange(len(SPECIAL), dtype=np.int32), word)
+            if BOS in absent or EOS in absent:
+                raise SpeechkitError(f"{path}: the 1-grams must include <s> and </s>")
+            word, context, places, backoff = (np.append(a, absent) for a in (word, context, places, backoff))
+            logprob = np.append(logprob, absent + NEVER)
+        if orphans := np.count_nonzero(context < 0):
+            log.warning("%s: left out %d %d-grams whose first words are no %d-gram", path, orphans, n, n - 1)
+        keys = context.astype(np.int64) << 32 | word
+        rows = np.argsort(keys)[orphans:]
+        source.require(np.diff(keys[rows]) != 0, places[rows[1:]], f"this {n}-gram is listed twice")
+        if n == len(counts[:max_order]):
+            backoff[:] = 0
+        weights = (np.maximum(weight[rows], NEVER).astype(np.float32) for weight in (logprob, backoff))
+        orders.append(Order(context[rows].astype(np.int32), word[rows], *weights))
+    return Ngrams(words, orders)
+
+
+class _Source:
+    """The fields of an ARPA file, up to the line `last`. Lines are known by their first field's place."""
+
+    def __init__(self, path: Path, last: str) -> None:
+        content, marker = bytearray(), last.encode()
+        for block in fields.read_blocks(path):
+            content += block
+            if content.find(b"\n" + marker, max(len(content) - len(block) - len(marker), 0)) >= 0:
+                break
+        if (end := content.rfind(marker)) < 0:
+            raise SpeechkitError(f"{path}: the file is cut short: it has no line {last}")
+        del content[end + len(marker) :]
+        self.path = path
+        self.fields, self.ids = fields.split(content, path)
+        ends = np.flatnonzero(self.ids == fields.NEWLINE)
+        widths = np.diff(ends, prepend=-1) - 1
+        self.places, self.widths = (ends - widths)[widths > 0], widths[widths > 0]
+        alone = np.flatnonzero(self.widths == 1)
+        self.headings = {self.fields[self.ids[self.places[line]]]: line for line in alone[::-1]}
+        self.breaks = np.append(alone, len(self.places))
+
+    def section(self, n: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The places, log probabilities and back-offs of the n-grams."""
+        if (heading := self.headings.get(f"\\{n}-grams:")) is None:
+            raise SpeechkitError(
+                f"{self.path}: the header declares {n}-grams, but there is no \\{n}-grams: line"
+            )
+        lines = slice(heading + 1, self.breaks[self.breaks > heading][0])
+        places, extra = self.places[lines], self.widths[lines] - n - 1
+        self.require((extra == 0) | (extra == 1), places, f"expected a number, {n} words and maybe a number")
+        if len(places) != count:
+            self.fail(
+                self.places[heading], f"{len(places):,} {n}-grams follow, but the header says {count:,}"
+            )
+        logprob, backoff = self.numbers(places), np.zeros(count, np.float32)
+        backoff[extra == 1] = self.numbers(places[extra == 1] + n + 1)
+        self.require(logprob <= 1e-3, places, "a log probability cannot be positive")
+        return places, logprob, backoff
+
+    def numbers(self, places: np.ndarray) -> np.ndarray:
+        ids = self.ids[places]
+        values = np.zeros(len(self.fields), np.float32)
+        values[ids] = 1
+        used = np.flatnonzero(values)
+        values[used] = np.fromiter(map(_number, map(self.fields.__getitem__, used.tolist())), np.float32)
+        self.require(values[ids] < np.inf, places, "expected a number such as -1.25")
+        return values[ids]
+
+    def vocabulary(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The word list, and each field's index in it or -1."""
+        ids = self.ids[places]
+        listed = [unicodedata.normalize("NFC", self.fields[field]) for field in ids.tolist()]
+        if "<unk>" not in listed:
+            listed = ["<unk>" if word == "<UNK>" else word for word in listed]
+        index = {word: number for number, word in enumerate(dict.fromkeys([*SPECIAL, *listed]))}
+        word_of_field = np.full(len(self.fields), -1, np.int32)
+        word_of_field[ids] = [index[word] for word in listed]
+        return list(index), word_of_field
+
+    def require(self, good: np.ndarray, places: np.ndarray, problem: str) -> None:
+        if not good.all():
+            self.fail(places[np.argmin(good)], problem)
+
+    def fail(self, place: int, problem: str) -> NoReturn:
+        raise SpeechkitError(f"{self.path}:{fields.line_of(self.ids, place)}: {problem}")
+
+
+def _number(field: str) -> float:
+    try:
+        return float(field)
+    except ValueError:
+        return np.nan
