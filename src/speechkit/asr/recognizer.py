@@ -9,15 +9,18 @@ import numpy as np
 
 from speechkit.asr.alignment import align
 from speechkit.asr.engine import Engine
+from speechkit.asr.export_weights import is_export, read_export
 from speechkit.asr.inputs import find_audio, key_of, names_several
 from speechkit.asr.model.file import Model
 from speechkit.asr.recordings import Source, process
+from speechkit.asr.runtime_search import GraphPass, fusion
 from speechkit.asr.search.types import Encoded
 from speechkit.asr.streaming import Stream
 from speechkit.asr.timing import make_segment
 from speechkit.asr.transcript import Segment, Transcript
 from speechkit.config.decode import DecodeConfig, Mode, trained_modes
 from speechkit.config.layers import Setting
+from speechkit.config.lm import TUNABLE, SearchConfig
 from speechkit.config.load import build
 from speechkit.config.section import Experiment
 from speechkit.data.audio import Audio, AudioError, conform
@@ -46,12 +49,17 @@ class Recognizer:
         mode: str | None = None,
         device: str = "auto",
         hotwords: Iterable[str] | str | os.PathLike[str] = (),
+        graph: str | os.PathLike[str] | None = None,
+        lm: str | os.PathLike[str] | None = None,
         **settings: Any,
     ) -> Self:
-        """Read a model file, or the final.pt in a folder.
+        """Read a model file or a TorchScript export, or the final.pt in a folder.
 
         `mode` defaults to attention_rescoring, `hotwords` are phrases or a file of them, and `settings` are
         the keys of the config's decode section, such as beam or precision.
+
+        `graph` is a folder with a TLG.fst to search, and `lm` an ARPA or KenLM file for shallow fusion.
+        With either, `settings` also takes the search's keys from the runtime section, such as word_penalty.
         """
         path = Path(path)
         if path.is_dir():
@@ -62,16 +70,21 @@ class Recognizer:
             settings["hotwords"], hotwords = os.fspath(hotwords), ()
         if mode:
             settings["modes"] = [mode]
+        theirs = SearchConfig.model_fields if graph else TUNABLE if lm else ()
+        search = {key: settings.pop(key) for key in theirs if key in settings}
         config = build(
             DecodeConfig, {key: Setting(value, "decode", Path()) for key, value in settings.items()}
         )
         chosen = choose_device(build(Experiment, {"device": Setting(str(device), "decode", Path())}).device)
-        model = Model.load(path)
+        model = read_export(path) if is_export(path) else Model.load(path)
         if "modes" not in settings:
             config = config.model_copy(
                 update={"modes": (next(m for m in PREFERRED if m in trained_modes(model.loss)),)}
             )
-        return cls(Engine(model, config, chosen, list(hotwords)))
+        first_pass = GraphPass(Path(graph), path, model.tokenizer, search) if graph else None
+        fused = fusion(Path(lm), model.tokenizer, {} if graph else search) if lm else None
+        config = first_pass.weighted(config) if first_pass else config
+        return cls(Engine(model, config, chosen, list(hotwords), fused, first_pass))
 
     @overload
     def transcribe(self, audio: Sound, sample_rate: int | None = None, *, nbest: int = 1) -> Transcript: ...

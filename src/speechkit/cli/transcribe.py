@@ -48,6 +48,12 @@ def transcribe(
     hotwords: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Phrases to favour, one per line.")
     ] = None,
+    graph: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Search this graph, such as data/lang_test.")
+    ] = None,
+    lm: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fuse this ARPA or KenLM model into the beam search.")
+    ] = None,
     precision: Precision = "auto",
     device: Device = "auto",
     sets: Annotated[
@@ -65,9 +71,10 @@ def transcribe(
     from speechkit.asr.inputs import find_audio
     from speechkit.config.layers import read_option
 
-    settings: dict[str, Any] = {"precision": precision, "hotwords": hotwords or ()}
+    settings: dict[str, Any] = {"precision": precision, "hotwords": hotwords or (), "graph": graph, "lm": lm}
     for option in sets or []:
-        settings |= {key.removeprefix("decode."): given.value for key, given in read_option(option).items()}
+        for key, given in read_option(option).items():
+            settings[key.removeprefix("decode.").removeprefix("runtime.")] = given.value
     sources = find_audio(audio, allow_pipes)
     if format_ in ("srt", "textgrid") and len(sources) > 1 and not output_dir:
         raise ConfigError(f"{format_} holds one recording; give -o DIR for these {len(sources)}")

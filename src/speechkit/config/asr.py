@@ -7,6 +7,7 @@ from pydantic import Field
 
 from speechkit.config.corpus import CorpusConfig, DataConfig, FeatureConfig, TextConfig, TokenConfig
 from speechkit.config.decode import DecodeConfig
+from speechkit.config.lm import ExportConfig, GraphConfig, LmConfig, RuntimeConfig
 from speechkit.config.model import AugmentConfig, LossConfig, ModelConfig
 from speechkit.config.section import Count, Experiment, NonNegative, Positive, Section, Size
 from speechkit.config.train import LoopConfig
@@ -60,3 +61,7 @@ class AsrConfig(Experiment):
     train: TrainConfig = Field(default_factory=TrainConfig)
     average: AverageConfig = Field(default_factory=AverageConfig)
     decode: DecodeConfig = Field(default_factory=DecodeConfig)
+    export: ExportConfig = Field(default_factory=ExportConfig)
+    lm: LmConfig = Field(default_factory=LmConfig)
+    graph: GraphConfig = Field(default_factory=GraphConfig)
+    runtime: RuntimeConfig = Field(default_factory=RuntimeConfig)

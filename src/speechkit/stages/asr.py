@@ -10,14 +10,15 @@ from speechkit.config.asr import AsrConfig
 from speechkit.data.fingerprints import list_fingerprint
 from speechkit.files import write_text
 from speechkit.pipeline.step import Input, Staged, Step
-from speechkit.stages import corpus
+from speechkit.stages import corpus, decoding, deploy
 from speechkit.stages.training import CHECKPOINTS, epochs_input
 
 log = logging.getLogger(__name__)
 
 
 def steps(config: AsrConfig, work: Path) -> list[Step]:
-    return [*corpus.steps(config, work), _train(config, work), _average(config, work / "exp" / config.name)]
+    trained = _train(config, work), _average(config, work / "exp" / config.name)
+    return [*corpus.steps(config, work), *trained, *decoding.steps(config, work), *deploy.steps(config, work)]
 
 
 def _train(config: AsrConfig, work: Path) -> Step:

@@ -61,14 +61,20 @@ def _score(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
     return Step("score", 5, home, action, reports, inputs, settings, result=lambda: wer_table(reports))
 
 
-def score(config: AsrConfig, reference: Path, hypothesis: Path, output: Path) -> None:
-    """Write a `wer` file, by word or by character as the config says."""
-    from speechkit.asr.scoring import mostly_unspaced, score_files
+def by_character(config: AsrConfig, reference: Path) -> bool:
+    """Whether errors are counted in characters."""
+    from speechkit.asr.scoring import mostly_unspaced
     from speechkit.data.tables import read_texts
 
     by = config.decode.score_by
-    char = mostly_unspaced(read_texts(reference).values()) if by == "auto" else by == "char"
-    score_files(reference, hypothesis, output, char, config.text)
+    return mostly_unspaced(read_texts(reference).values()) if by == "auto" else by == "char"
+
+
+def score(config: AsrConfig, reference: Path, hypothesis: Path, output: Path) -> None:
+    """Write a `wer` file, by word or by character as the config says."""
+    from speechkit.asr.scoring import score_files
+
+    score_files(reference, hypothesis, output, by_character(config, reference), config.text)
 
 
 def wer_table(reports: Sequence[Path]) -> str:

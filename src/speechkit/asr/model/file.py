@@ -34,7 +34,11 @@ class Model:
     @staticmethod
     def load(path: Path) -> "Model":
         """Read final.pt or any checkpoint, strictly, onto the CPU and ready to decode."""
-        content = checkpoints.load(path)
+        return Model.of(checkpoints.load(path), path)
+
+    @staticmethod
+    def of(content: dict[str, Any], path: Path) -> "Model":
+        """From a header with "weights". `path` names their file in errors."""
         if content.get("format") != FORMAT:
             raise SpeechkitError(f"{path} is not a speechkit recogniser; convert WeNet's with import-wenet")
         if content["version"] != FORMAT_VERSION:
