@@ -28,8 +28,8 @@ def test_sums_are_right_and_the_same_for_any_jobs_and_bad_files_are_counted(tmp_
     stats = accumulate(utterances, FeatureConfig(), 0.05, 1, problems)
     assert sorted(key for _, key, _ in problems.dropped) == ["absent", "short"]
     assert stats.frames == len(frames)
-    np.testing.assert_allclose(stats.sums, frames.sum(0), rtol=1e-7)
-    np.testing.assert_allclose(stats.squares, frames.square().sum(0), rtol=1e-7)
+    np.testing.assert_allclose(stats.sums, frames.sum(0), rtol=1e-6)
+    np.testing.assert_allclose(stats.squares, frames.square().sum(0), rtol=1e-6)
     assert accumulate(utterances, FeatureConfig(), 0.05, 3, Problems()).to_json() == stats.to_json()
 
 

@@ -6,6 +6,11 @@ from corpora import noise
 from speechkit.config.corpus import FeatureConfig
 from speechkit.data.audio import Audio, read_audio
 from speechkit.data.fbank import Fbank
+from speechkit.data.mel_kernel import MelKernel
+
+
+def both(samples, config):
+    return Fbank(config)(torch.tensor(samples)[None])[0], MelKernel(config)(samples).T
 
 
 def kaldi_fbank(samples, config):
@@ -32,15 +37,17 @@ def kaldi_fbank(samples, config):
 )
 def test_equals_kaldi(settings):
     config = FeatureConfig(**settings)
-    samples = noise(0, 21, config.sample_rate) + 500.0
-    features = Fbank(config)(torch.tensor(samples, dtype=torch.float32)[None])[0]
-    np.testing.assert_allclose(features, kaldi_fbank(samples, config), atol=2e-3)
+    samples = noise(0, 21, config.sample_rate) + 500
+    samples[:2000], samples[2000:4000] = 0, 7
+    for features in both(samples, config):
+        np.testing.assert_allclose(features, kaldi_fbank(samples, config), atol=2e-3)
 
 
 def test_equals_torchaudio_on_speech(real_data):
     samples = read_audio(Audio(str(next(real_data.glob("an4/wav/*/*/an391-mjwl-b.wav")))), 16000)
     wanted = np.load(real_data / "wenet_an4/expected/an391-mjwl-b.npz")["fbank"]
-    np.testing.assert_allclose(Fbank(FeatureConfig())(torch.tensor(samples)[None])[0], wanted, atol=1e-3)
+    for features in both(samples, FeatureConfig()):
+        np.testing.assert_allclose(features, wanted, atol=1e-3)
 
 
 def test_batching_padding_and_autocast_change_nothing():

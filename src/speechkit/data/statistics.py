@@ -3,26 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 
 from speechkit.config.corpus import FeatureConfig
 from speechkit.data.audio import AudioError, read_blocks
 from speechkit.data.cmvn import Stats
-from speechkit.data.fbank import Fbank
+from speechkit.data.mel_kernel import MelKernel
 from speechkit.data.survey import leave_out
 from speechkit.data.tables import Problems, Utterance
 from speechkit.data.workers import in_chunks
 
-CHUNK = 32
+CHUNK = 64
 """Utterances summed together. The order of all sums is fixed, so any number of jobs gives the same bits."""
 
 
-def _features(fbank: Fbank, utterance: Utterance, rate: int) -> Iterator[torch.Tensor]:
+def _features(kernel: MelKernel, utterance: Utterance, rate: int) -> Iterator[np.ndarray]:
     rest = np.zeros(0, np.int16)
     for block in read_blocks(utterance.audio, rate):
         samples = np.concatenate([rest, block]) if len(rest) else block
-        features = fbank(torch.from_numpy(samples)[None])[0]
-        rest = samples[len(features) * fbank.hop :]
+        features = kernel(samples)
+        rest = samples[features.shape[1] * kernel.hop :]
         yield features
 
 
@@ -34,19 +33,17 @@ def accumulate(
     problems: Problems,
 ) -> Stats:
     """Sum the undithered features, leaving out audio that is unreadable or shorter than one frame."""
-    fbank = Fbank(config)
-    nothing = Stats(np.zeros(fbank.bins), np.zeros(fbank.bins), 0)
+    nothing = Stats(np.zeros(config.num_mel_bins), np.zeros(config.num_mel_bins), 0)
 
-    @torch.inference_mode()
     def work(chunk: Sequence[Utterance]) -> tuple[Stats, list[tuple[str, str]], list[Utterance]]:
-        torch.set_num_threads(1)
+        kernel = MelKernel(config)
         total, faults, short = nothing, [], []
         for utterance in chunk:
             own = nothing
             try:
-                for features in _features(fbank, utterance, config.sample_rate):
-                    wide = features.double()
-                    own = own.merge(Stats(wide.sum(0).numpy(), wide.square_().sum(0).numpy(), len(wide)))
+                for features in _features(kernel, utterance, config.sample_rate):
+                    wide = features.astype(np.float64)
+                    own = own.merge(Stats(wide.sum(1), np.einsum("ft,ft->f", wide, wide), wide.shape[1]))
             except AudioError as error:
                 faults.append((utterance.key, str(error)))
                 continue
@@ -54,13 +51,10 @@ def accumulate(
             total = total.merge(own)
         return total, faults, short
 
-    total, faults, threads = nothing, [], torch.get_num_threads()
-    try:
-        for stats, unreadable, short in in_chunks("cmvn", work, utterances, CHUNK, jobs):
-            total = total.merge(stats)
-            faults += unreadable
-            problems.dropped += [("audio shorter than one frame", u.key, str(u.audio)) for u in short]
-    finally:
-        torch.set_num_threads(threads)
+    total, faults = nothing, []
+    for stats, unreadable, short in in_chunks("cmvn", work, utterances, CHUNK, jobs):
+        total = total.merge(stats)
+        faults += unreadable
+        problems.dropped += [("audio shorter than one frame", u.key, str(u.audio)) for u in short]
     leave_out("train", faults, len(utterances), max_unreadable, problems)
     return total
