@@ -135,7 +135,7 @@ class AcousticConfig(NetworkConfig):
 class VoiceTrainConfig(LoopConfig):
     max_epoch: Size = 12
     optimizer: Literal["adam", "adamw", "muon"] = "muon"
-    lr: Positive = 0.004
+    lr: Positive = 0.006
     weight_decay: NonNegative = 0.1
     schedule: Literal["warmuplr", "linear"] = "linear"
     warmup_steps: Count = 50

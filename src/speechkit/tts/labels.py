@@ -95,6 +95,10 @@ def _phones(lines: list[str], numbers: list[int], path: Path) -> tuple[list[str]
                 "every phone needs the same states, in order from [2]"
             )
         lines = [line[:-3] for line in lines[::states]]
+    elif "[2]" in marks:
+        raise SpeechkitError(
+            f"{path}:{numbers[marks.index('[2]')]}: has a state number, unlike the first line"
+        )
     if len(lines) > MAX_PHONES or max(map(len, lines)) > MAX_CONTEXT:
         raise SpeechkitError(
             f"{path}: the limits are {MAX_PHONES:,} phones and {MAX_CONTEXT:,} characters a context"

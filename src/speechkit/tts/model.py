@@ -48,7 +48,8 @@ class Convolution(nn.Module):
         super().__init__()
         self.fit = nn.Linear(inputs, size) if inputs != size else nn.Identity()
         # As a 2-D convolution on channels-last data, this takes the CPU's fast path with no copy.
-        self.mix = nn.Conv2d(size, size, (1, KERNEL), padding=(0, KERNEL // 2), groups=size)
+        # The kernel is tall because oneDNN can hang while preparing a wide one in bfloat16.
+        self.mix = nn.Conv2d(size, size, (KERNEL, 1), padding=(KERNEL // 2, 0), groups=size)
         self.feed = nn.Sequential(
             nn.LayerNorm(size),
             nn.Linear(size, 2 * size),
@@ -59,7 +60,7 @@ class Convolution(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = self.fit(x) * mask
-        return x + self.feed(x + self.mix(x.mT[:, :, None])[:, :, 0].mT)
+        return x + self.feed(x + self.mix(x[:, :, None].permute(0, 3, 1, 2))[..., 0].mT)
 
 
 class Stack(nn.Module):

@@ -5,16 +5,17 @@ The little that remains of a pattern is matched on the spot, without backtrackin
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from speechkit.compiled import compiled
 from speechkit.errors import SpeechkitError
 from speechkit.files import read_lines
 
 MAX_CHARACTERS = 500_000
+MAX_INTERPRETED = 30_000
 EDGE = "\n"
 """Surrounds each context, so that tying a pattern to an end is matching one more character."""
 ANY, STAR, DIGITS, DECIMAL, SIGNED, SIGNED_DECIMAL = -1, -2, -3, -4, -5, -6
@@ -59,6 +60,7 @@ class Questions:
         )
         """(questions,) the answer where no pattern matches."""
         self._tables = _index([patterns for _, _, patterns in parsed])
+        self._used = False
 
     @classmethod
     def read(cls, path: Path) -> "Questions":
@@ -69,7 +71,10 @@ class Questions:
         text = "".join(f"{EDGE}{context}{EDGE}" for context in contexts)
         ends = np.cumsum([len(context) + 2 for context in contexts])
         answers = np.tile(self.unmatched, (len(contexts), 1))
-        _answer(np.frombuffer(text.encode("utf-32-le"), np.int32), ends, answers, *self._tables)
+        # Loading Numba takes longer than interpreting one sentence, which may be all that is ever asked.
+        walk = _compiled() if self._used or len(text) > MAX_INTERPRETED else _answer
+        self._used = True
+        walk(np.frombuffer(text.encode("utf-32-le"), np.int32), ends, answers, *self._tables)
         return answers
 
     def never_matched(self, answers: np.ndarray) -> np.ndarray:
@@ -126,7 +131,6 @@ def _index(questions: list[list[list[int]]]) -> tuple[np.ndarray, ...]:
     return trie, np.searchsorted(table[:, 0], np.arange(len(trie) + 1)), table, np.array(rest, np.int32)
 
 
-@compiled
 def _number(text: np.ndarray, at: int, end: int, kind: int) -> tuple[int, float]:
     """(position after it, value) of the number that starts at `at`. The position is -1 if there is none."""
     sign, value, scale, digits, point = 1.0, 0.0, 1.0, 0, False
@@ -144,7 +148,6 @@ def _number(text: np.ndarray, at: int, end: int, kind: int) -> tuple[int, float]
     return at if digits else -1, sign * value / scale
 
 
-@compiled
 def _piece(text: np.ndarray, at: int, end: int, rest: np.ndarray, first: int, last: int) -> tuple[int, float]:
     """Match the starless rest[first:last] at `at`: (position after it or -1, captured number or NaN)."""
     value = np.nan
@@ -165,7 +168,6 @@ def _piece(text: np.ndarray, at: int, end: int, rest: np.ndarray, first: int, la
     return at, value
 
 
-@compiled
 def _match(text: np.ndarray, at: int, end: int, rest: np.ndarray, first: int, last: int) -> float:
     """The answer of rest[first:last] at `at`, or NaN. Stars are greedy, so later pieces go far right."""
     answer = 1.0
@@ -182,7 +184,6 @@ def _match(text: np.ndarray, at: int, end: int, rest: np.ndarray, first: int, la
     return np.nan if after < 0 else answer if np.isnan(value) else value
 
 
-@compiled
 def _answer(
     text: np.ndarray,
     ends: np.ndarray,
@@ -206,3 +207,14 @@ def _answer(
                 if at == end or text[at] >= 128 or not trie[node, text[at]]:
                     break
                 node, at = trie[node, text[at]], at + 1
+
+
+@cache
+def _compiled() -> Callable[..., None]:
+    from numba.extending import register_jitable
+
+    from speechkit.compiled import compiled
+
+    for helper in (_number, _piece, _match):
+        register_jitable(_nrt=False, forceinline=True)(helper)  # counting references triples the time
+    return compiled(_answer)
