@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from speechkit.asr.inference import inference_dtype, inferring, prepared
+from speechkit.asr.inference import inference_dtype, inferring, prepared, side_by_side
 from speechkit.asr.model.file import Model
 from speechkit.asr.search.attention import attention_search
 from speechkit.asr.search.greedy import greedy_search
@@ -23,7 +23,7 @@ from speechkit.training.hardware import keep_freed_memory
 
 T = TypeVar("T")
 
-BATCH_SECONDS = {"cpu": 60, "cuda": 600}
+BATCH_SECONDS = {"cpu": 40, "cuda": 600}
 """Most audio in a batch, padding included."""
 PREFIX_MODES: tuple[Mode, ...] = ("ctc_prefix_beam_search", "attention_rescoring")
 
@@ -77,18 +77,21 @@ class Engine:
         return self.subsampling.rate * self.features.hop / self.features.sample_rate
 
     def running(self) -> AbstractContextManager[None]:
-        return inferring(self.device, self.dtype)
+        return inferring(self.device)
 
     def map(self, waves: Sequence[np.ndarray], work: Callable[[Encoded], Sequence[T]]) -> list[T | None]:
-        """Encode int16 waves and return what `work` gives for each, in order.
+        """Encode int16 waves and return what `work` gives for each, in order. It may run in several threads.
 
         A wave too short for one encoder frame gives None.
         """
         results: list[T | None] = [None] * len(waves)
-        with self.running():
-            for batch in self._batches([len(wave) for wave in waves]):
+
+        def run(batch: list[int]) -> None:
+            with self.running():
                 for index, result in zip(batch, work(self.encode([waves[i] for i in batch])), strict=True):
                     results[index] = result
+
+        side_by_side(run, list(self._batches([len(wave) for wave in waves])), self.device)
         return results
 
     def _batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
@@ -96,11 +99,22 @@ class Engine:
             i for i, length in enumerate(lengths) if self.fbank.frames(length) >= self.subsampling.context
         ]
         usable.sort(key=lambda index: -lengths[index])
-        budget, first = BATCH_SECONDS[self.device.type] * self.features.sample_rate, 0
-        while first < len(usable):
-            size = min(max(budget // lengths[usable[first]], 1), self.config.batch_size)
-            yield usable[first : first + size]
-            first += size
+        budget = BATCH_SECONDS[self.device.type] * self.features.sample_rate
+        batch: list[int] = []
+        padding = 0
+        for index in usable:
+            longest = lengths[batch[0] if batch else index]
+            padding += longest - lengths[index]
+            # A batch of its own costs about as much as this much padding.
+            wasteful = padding > budget * (0.05 if self.device.type == "cpu" else 0.5)
+            if batch and (
+                wasteful or len(batch) == self.config.batch_size or (len(batch) + 1) * longest > budget
+            ):
+                yield batch
+                batch, padding = [], 0
+            batch.append(index)
+        if batch:
+            yield batch
 
     def encode(self, waves: Sequence[np.ndarray]) -> Encoded:
         lengths, device = np.array([len(wave) for wave in waves]), self.device
@@ -113,7 +127,7 @@ class Engine:
         return Encoded(frames, counts, self.log_probs(frames))
 
     def log_probs(self, frames: Tensor) -> Tensor:
-        logits = self.network.ctc(frames).float()
+        logits = self.network.ctc(frames)
         logits[..., self.tokenizer.blank] -= self.config.blank_penalty
         return logits.log_softmax(-1)
 

@@ -14,6 +14,8 @@ NEARBY = 200
 """The noise and the speech within this distance set the level that counts as quiet."""
 QUIET_SHARE, QUIET_DB = 0.2, 4.0
 """Quiet is this share of the way from the noise up to the speech, and at least this far."""
+STEADY, STEADY_DB = 15, 2.0
+"""A level that varies by less than this within that distance is noise."""
 
 
 def cut(blocks: Iterable[np.ndarray], rate: int, max_seconds: float) -> Iterator[tuple[int, np.ndarray]]:
@@ -53,7 +55,11 @@ def _pieces(samples: np.ndarray, step: int, longest: int) -> Iterator[tuple[int,
     level = 10 * np.log10(_around(energy, 2).mean(1) + 1)
     noise = _around(np.where(_around(dead, 3).any(1), 200, level), NEARBY).min(1)
     speech = _around(level, NEARBY).max(1)
-    loud = np.flatnonzero(~dead & (level > noise + np.maximum(QUIET_DB, QUIET_SHARE * (speech - noise))))
+    quiet = dead | (level <= noise + np.maximum(QUIET_DB, QUIET_SHARE * (speech - noise)))
+    # The noise can change, as between joined recordings. Speech never holds a level for this long.
+    nearby = _around(level, STEADY)
+    steady = (nearby.max(1) - nearby.min(1) < STEADY_DB) & (level < speech - QUIET_DB)
+    loud = np.flatnonzero(~(quiet | _around(steady, STEADY + 2).any(1)))
     if not len(loud):
         return
     gaps = np.flatnonzero(np.diff(loud) > PAUSE)

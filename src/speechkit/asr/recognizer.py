@@ -32,6 +32,12 @@ Sound = str | os.PathLike[str] | np.ndarray
 PREFERRED: tuple[Mode, ...] = ("attention_rescoring", "ctc_prefix_beam_search", "attention")
 
 
+def _defaults(model: Model) -> dict[str, Any]:
+    """A model does badly on audio much longer than it was trained on."""
+    mode = next(mode for mode in PREFERRED if mode in trained_modes(model.loss))
+    return {"modes": (mode,), "max_seconds": min(max(3 * (model.mean_seconds or 5), 8), 40)}
+
+
 class Recognizer:
     """A model with its search settings.
 
@@ -77,10 +83,8 @@ class Recognizer:
         )
         chosen = choose_device(build(Experiment, {"device": Setting(str(device), "decode", Path())}).device)
         model = read_export(path) if is_export(path) else Model.load(path)
-        if "modes" not in settings:
-            config = config.model_copy(
-                update={"modes": (next(m for m in PREFERRED if m in trained_modes(model.loss)),)}
-            )
+        unset = {key: value for key, value in _defaults(model).items() if key not in settings}
+        config = config.model_copy(update=unset)
         first_pass = GraphPass(Path(graph), path, model.tokenizer, search) if graph else None
         fused = fusion(Path(lm), model.tokenizer, {} if graph else search) if lm else None
         config = first_pass.weighted(config) if first_pass else config

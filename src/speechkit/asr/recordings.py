@@ -19,7 +19,7 @@ T = TypeVar("T")
 Source = Audio | np.ndarray
 """An array holds int16 samples at the model's rate."""
 
-POOLED_BATCHES = 15
+POOLED_BATCHES = 32
 """So many batches' worth of audio is read ahead and sorted by length."""
 POOLED_RECORDINGS = 10_000
 

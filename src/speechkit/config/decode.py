@@ -40,9 +40,9 @@ class DecodeConfig(Section):
     left_chunks: Annotated[int, Field(ge=-1)] = -1
     """Earlier chunks in view; -1 for all."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """auto is bf16 where the hardware has it, else fp32."""
-    max_seconds: Annotated[float, Field(ge=2, le=300)] = 30.0
-    """Longer audio is cut at its pauses."""
+    """bf16 applies to the widest layers only. auto is bf16 where the hardware has it, else fp32."""
+    max_seconds: Annotated[float, Field(ge=2, le=300)] = 40.0
+    """Longer audio is cut at its pauses. `transcribe` has a default to suit the model's training data."""
     hotwords: Path | None = None
     """A file of phrases to favour, one per line, in prefix beam search and rescoring."""
     hotword_boost: Annotated[float, Field(ge=0, le=1000)] = 3.0

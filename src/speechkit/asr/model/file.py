@@ -1,6 +1,6 @@
 """A model file: a network with all that it needs to work alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ class Model:
     tokenizer: Tokenizer
     loss: LossConfig
     """Tells which heads were trained: one with no share of the loss is still random."""
+    mean_seconds: float | None = None
+    """Of the training utterances, if known. Much longer audio is better cut into pieces."""
 
     @staticmethod
     def new(config: ModelConfig, features: FeatureConfig, tokenizer: Tokenizer, loss: LossConfig) -> "Model":
@@ -53,10 +55,11 @@ class Model:
                 LossConfig(**content["loss"]),
             )
             model.network.load_state_dict(content["weights"])
-        except (KeyError, ValueError, RuntimeError) as error:
+            seconds = float(content.get("mean_seconds") or 0) or None
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise SpeechkitError(f"{path} is not a whole model: {error}") from None
         model.network.eval()
-        return model
+        return replace(model, mean_seconds=seconds)
 
     def header(self) -> dict[str, Any]:
         """Everything but the weights."""
@@ -67,6 +70,7 @@ class Model:
             "features": self.features.model_dump(),
             "tokenizer": self.tokenizer.state(),
             "loss": self.loss.model_dump(),
+            "mean_seconds": self.mean_seconds,
         }
 
     def save(self, path: Path) -> None:

@@ -34,8 +34,7 @@ class Guide:
         device = self.probs.device
         peak, repeat, whole = torch.from_numpy(extras).to(device)
         sums = torch.from_numpy(weights[:, :, first:end]).to(device)
-        with torch.autocast(device.type, enabled=False):
-            scores = (sums @ self.probs[:, first:end]).log_().add_(peak.unsqueeze(2)).clamp_(min=NEVER)
+        scores = (sums @ self.probs[:, first:end]).log_().add_(peak.unsqueeze(2)).clamp_(min=NEVER)
         scores.scatter_(2, torch.from_numpy(self.last).to(device).unsqueeze(2), repeat.unsqueeze(2))
         scores[:, :, self.eos] = whole
         return scores

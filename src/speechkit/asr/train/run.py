@@ -1,6 +1,7 @@
 """Training a recogniser from the files of stages 1 to 3."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -31,7 +32,8 @@ def recognition_task(
         model = start.from_scratch(config, tokenizer, cmvn)
     start.freeze(model, config.train.freeze)
     train_set, dev_set = (open_index(path, root, model, config, folder) for path in lists)
-    length = clock(train_set.frames * model.features.frame_shift / 1000)
+    seconds = train_set.frames * model.features.frame_shift / 1000
+    model, length = replace(model, mean_seconds=seconds / train_set.utterances), clock(seconds)
     log.info(
         "%d training utterances (%s), %d for validation", train_set.utterances, length, dev_set.utterances
     )
