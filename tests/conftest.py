@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -59,4 +61,25 @@ def speechkit():
 @pytest.fixture(scope="session")
 def tiny_run(once, speechkit):
     """A work folder after stages 0 to 5 of the tiny recipe. Copy it before writing to it."""
-    return once("tiny_run", lambda work: speechkit("run", "-c", "tiny", "--stop-stage", 5, "--work-dir", work))
+    return once(
+        "tiny_run", lambda work: speechkit("run", "-c", "tiny", "--stop-stage", 5, "--work-dir", work)
+    )
+
+
+@pytest.fixture
+def short_run(tiny_run, tmp_path):
+    """short_run(name, utterances) makes a work folder with tiny's dictionary and the start of its lists."""
+
+    def make(name="work", utterances=48):
+        work = tmp_path / name
+        for part, count in (("train", utterances), ("dev", 7), ("test", 5)):
+            (work / "data" / part).mkdir(parents=True)
+            rows = map(json.loads, (tiny_run / "data" / part / "data.list").read_text().splitlines()[:count])
+            lines = (json.dumps(row | {"wav": str(tiny_run / row["wav"])}) + "\n" for row in rows)
+            (work / "data" / part / "data.list").write_text("".join(lines))
+        for file in ("dict/lang_char.txt", "dict/bpe.model", "train/global_cmvn"):
+            (work / "data" / file).parent.mkdir(exist_ok=True)
+            shutil.copy(tiny_run / "data" / file, work / "data" / file)
+        return work
+
+    return make

@@ -48,6 +48,11 @@ def keep_freed_memory() -> None:
         libc.mallopt(trim_threshold, 1 << 30)
 
 
+def keep_compiled_kernels() -> None:
+    """oneDNN compiles a kernel for each shape, and a training has more shapes than its default cache holds."""
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
+
+
 class _OneDnnLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if x.numel() < 64 * self.in_features:

@@ -20,7 +20,12 @@ from speechkit.errors import SpeechkitError
 from speechkit.progress import SECONDS_BETWEEN_LINES, Progress
 from speechkit.training import checkpoints, ranks
 from speechkit.training.feed import Turn, deal, moved, pinned, read_ahead
-from speechkit.training.hardware import choose_dtype, keep_freed_memory, speed_up_linear_layers
+from speechkit.training.hardware import (
+    choose_dtype,
+    keep_compiled_kernels,
+    keep_freed_memory,
+    speed_up_linear_layers,
+)
 from speechkit.training.metrics import Metrics
 from speechkit.training.optimizer import Optimizer, learning_rate
 from speechkit.training.task import Planned, Task
@@ -50,6 +55,7 @@ def train(
     The `keep` best and last epochs stay on disk, for `checkpoints.average`.
     """
     keep_freed_memory()
+    keep_compiled_kernels()
     try:
         return Trainer(task, config, folder, seed, device, keep).run()
     except torch.OutOfMemoryError:
