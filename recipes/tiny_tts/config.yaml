@@ -7,7 +7,6 @@ labels:
   silence: ["*-pau+*"]
 duration:
   sizes: [32]
-  batch_size: 4
 acoustic:
   layers: [CONV, CONV]
   sizes: [96]
@@ -15,8 +14,7 @@ acoustic:
   phone_size: 64
   phone_dropout: 0.1
   input_dropout: 0.05
-  batch_size: 2
 train:
-  max_epoch: 10
-  decay_epochs: 10
+  max_epoch: 6
+  decay_epochs: 6
   warmup_steps: 10

@@ -94,7 +94,10 @@ def test_a_stream_of_the_wrong_width_is_named(corpus):
 
 @pytest.mark.parametrize("longer", [3, -3])
 def test_features_a_little_off_stay_aligned(corpus, longer):
-    found, _ = features(corpus, **merlin_streams(corpus, longer))
+    found, paths = features(corpus, **merlin_streams(corpus, longer))
+    length = frames(corpus, "tiny_05")
+    with pytest.raises(SpeechkitError, match=f"tiny_05 has {length + longer} frames, but .* have {length}"):
+        write_statistics(paths, 2, corpus / "statistics")
     labels = read_labels(corpus / "label_phone_align" / "tiny_01.lab")
     spoken = np.flatnonzero(np.repeat(["-pau+" not in c for c in labels.contexts], labels.durations[:, 0]))
     assert found.targets("tiny_01").shape == (len(spoken), 187)
@@ -112,7 +115,7 @@ def test_statistics_come_from_spoken_training_frames(corpus):
     streams = merlin_streams(corpus)
     np.full((frames(corpus, "tiny_05"), 60), 1e6, np.float32).tofile(corpus / "mgc" / "tiny_05.mgc")
     found, paths = features(corpus, **streams)
-    write_statistics(paths, corpus / "statistics")
+    write_statistics(paths, 0, corpus / "statistics")
     numbers = np.concatenate([np.flatnonzero(found.utterances[key].spoken) for key in KEYS[:3]])
     columns = Statistics.read(corpus / "statistics").acoustics
     assert (columns.mean[0], columns.std[0]) == pytest.approx((numbers.mean(), numbers.std()))

@@ -107,7 +107,7 @@ class NetworkConfig(Section):
     input_dropout: Dropout = 0.15
     """Dropout on the answers to the questions."""
     batch_size: Size = 32
-    """Utterances in one rank's batch."""
+    """Most utterances in one rank's batch."""
     loss: Literal["weighted", "mse"] = "weighted"
     """weighted follows the measures that are scored; mse is Merlin's, over all normalised columns."""
 

@@ -98,7 +98,7 @@ def _data_steps(config: TtsConfig, data: Path, paths: layout.FeaturePaths, stati
     def normalise(staged: Staged) -> None:
         from speechkit.tts.normalise import write_statistics
 
-        write_statistics(paths, staged(statistics))
+        write_statistics(paths, corpus.tolerance, staged(statistics))
 
     def check() -> None:
         layout.check_layout(corpus)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class Folder:
         found: dict[str, Path] = {}
         for name in self._names():
             key = unicodedata.normalize("NFC", os.path.splitext(os.path.basename(name))[0]).strip()
+            if re.search("[\n\r\udc80-\udcff]", key):
+                raise SpeechkitError(
+                    f"{self.path}: the name {name!a} is not plain UTF-8 text; rename the file"
+                )
             if key in found:
                 raise SpeechkitError(f"{found[key]} and {self.path / name} have the same id; rename one")
             found[key] = self.path / name

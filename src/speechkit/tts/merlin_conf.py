@@ -22,7 +22,7 @@ class Conf:
     """One file's values by key, whatever their section. It remembers which have been asked for."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.parser = path, configparser.ConfigParser(inline_comment_prefixes=(" #",))
+        self.path, self.parser = path, configparser.ConfigParser(inline_comment_prefixes=("#", ";"))
         lines = dict(read_lines(path, compose=False))
         if max(lines, default=0) > MAX_LINES:
             raise ConfigError(f"{path} is over {MAX_LINES:,} lines long")
@@ -46,7 +46,7 @@ class Conf:
             return None
         self.left.pop(key, None)
         try:
-            text = self.parser[self.sections[key]][key]
+            text = self.parser[self.sections[key]][key].strip("\"'")
             return None if text in ("", "None") else parse(text)
         except (configparser.Error, ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
             raise ConfigError(f"{self.path}: cannot read {key}: {error}") from None
@@ -76,6 +76,7 @@ def _network(conf: Conf) -> dict[str, Any]:
 def import_conf(acoustic_path: Path, duration_path: Path) -> tuple[str, list[str]]:
     """The YAML text, and a line for each section with keys that it does not carry over."""
     acoustic, duration = Conf(acoustic_path), Conf(duration_path)
+    networks = {"duration": _network(duration), "acoustic": _network(acoustic)}
     if "dur" in (acoustic.take("output_features", _list) or []) or "mgc" in duration.sections:
         raise ConfigError("give the acoustic .conf first, then the duration .conf")
     acoustic.agree("output_features", ["mgc", "lf0", "vuv", "bap"], _list)
@@ -108,8 +109,7 @@ def import_conf(acoustic_path: Path, duration_path: Path) -> tuple[str, list[str
             "coefficients": acoustic.take("mgc", int),
             "alpha": acoustic.take("fw_alpha", float),
         },
-        "duration": _network(duration),
-        "acoustic": _network(acoustic),
+        **networks,
         "train": {"max_epoch": epochs, "decay_epochs": epochs},
     }
     tree = {name: {k: v for k, v in section.items() if v is not None} for name, section in tree.items()}

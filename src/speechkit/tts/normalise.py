@@ -60,9 +60,10 @@ class Statistics(NamedTuple):
         return Statistics(**{name: Columns(*rows) for name, rows in load_arrays(path)[1].items()})
 
 
-def write_statistics(paths: FeaturePaths, output: Path) -> None:
+def write_statistics(paths: FeaturePaths, tolerance: int, output: Path) -> None:
     """Measure the training set, silence left out."""
     features = Features(paths)
+    features.check_lengths(tolerance)
     keys = features.sets["train"]
     if mute := [key for key in keys if not features.recorded(key).f0.any()]:
         raise SpeechkitError(

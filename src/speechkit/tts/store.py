@@ -200,6 +200,17 @@ class Features:
         if lacking := sorted({key for keys in self.sets.values() for key in keys} - set(known)):
             raise SpeechkitError(f"{path} lacks {summary(lacking)}; run stages 1 and 2 again")
 
+    def check_lengths(self, tolerance: int) -> None:
+        """Stage 0's check again, for lists and files that were changed after it."""
+        ends = {key: self._starts[key] + one.timing.sum() for key, one in self.utterances.items()}
+        problems = [
+            f"{key} has {len(rows)} frames, but its labels have {ends[key]} (corpus.tolerance is {tolerance})"
+            for key, rows in self._rows.items()
+            if abs(len(rows) - ends.get(key, len(rows))) > tolerance
+        ]
+        if problems:
+            raise SpeechkitError("\n".join(problems))
+
     def recorded(self, key: str) -> Parameters:
         """The parameters of the whole recording."""
         return Parameters(*_cut(self._rows[key], self.vocoder.widths, axis=1))

@@ -19,6 +19,8 @@ from speechkit.tts.normalise import Statistics
 from speechkit.tts.store import Features
 
 VERSION = 1
+FEWEST_BATCHES = 32
+"""A small corpus is cut into smaller batches, or it would get too few steps to learn."""
 LENGTH_JITTER = 0.05
 """Batches hold utterances of about one length; this much noise mixes them anew in each epoch."""
 
@@ -41,10 +43,12 @@ class VoiceTask:
         self.lengths = self.frames if self.acoustic else phones
         self.epoch_weight = float(sum(self.lengths[key] for key in features.sets["train"]))
 
-    def _batches(self, keys: Sequence[str], noise: np.ndarray | float) -> list[Planned]:
+    def _batches(self, keys: Sequence[str], noise: np.ndarray | float, fewest: int = 1) -> list[Planned]:
         order = np.argsort(np.array([self.lengths[key] for key in keys]) * noise, kind="stable")
         batches = []
-        for places in np.array_split(order, -(-len(keys) // self.config.batch_size)):
+        for places in np.array_split(
+            order, max(-(-len(keys) // self.config.batch_size), min(fewest, len(keys)))
+        ):
             chosen = [keys[place] for place in places]
             lengths, frames = [self.lengths[key] for key in chosen], sum(self.frames[key] for key in chosen)
             batches.append(Planned(chosen, sum(lengths), frames * self.shift_ms / 1000, max(lengths)))
@@ -52,7 +56,8 @@ class VoiceTask:
 
     def plan(self, epoch: int) -> Iterator[Planned]:
         random, keys = np.random.default_rng([self.seed, epoch]), self.features.sets["train"]
-        batches = self._batches(keys, random.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(keys)))
+        noise = random.uniform(1 - LENGTH_JITTER, 1 + LENGTH_JITTER, len(keys))
+        batches = self._batches(keys, noise, FEWEST_BATCHES)
         return (batches[place] for place in random.permutation(len(batches)))
 
     def plan_dev(self) -> Iterator[Planned]:
