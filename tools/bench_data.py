@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,8 @@ WARM_UP = "from speechkit.data.mel_kernel import *; MelKernel(FeatureConfig())(n
 """Compiles the loop, as the first run after an install does."""
 
 
-def timed(*command: object, output: Path | None = None, **environment: str) -> tuple[float, float]:
-    """Seconds and peak megabytes of a command."""
+def timed(*command: object, output: Path | None = None, **environment: str) -> tuple[float, float, float]:
+    """Seconds, processor seconds and peak megabytes of a command."""
     with open(output or os.devnull, "wb") as out, tempfile.TemporaryFile() as errors:
         started = time.perf_counter()
         child = subprocess.Popen(
@@ -38,7 +39,7 @@ def timed(*command: object, output: Path | None = None, **environment: str) -> t
         if status:
             errors.seek(0)
             sys.exit(errors.read().decode())
-    return seconds, usage.ru_maxrss / 1024
+    return seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def compared(peer: float, ours: float) -> str:
@@ -94,7 +95,7 @@ def wer(options: argparse.Namespace, folder: Path) -> None:
     print(f"{options.lines} lines: {compared(peer, ours)}; same bytes: {same}")
 
 
-def scale(options: argparse.Namespace, folder: Path) -> None:
+def write_corpora(options: argparse.Namespace, folder: Path) -> None:
     """AISHELL's layout with short files, then Kaldi tables that name each of those files `times` times."""
     homes = ["train"] * 17 + ["dev"] * 2 + ["test"]
     root = folder / "aishell/data_aishell"
@@ -111,12 +112,21 @@ def scale(options: argparse.Namespace, folder: Path) -> None:
     write_lines(
         root / "transcript/aishell_transcript_v0.8.txt", (f"{path.stem} {texts[path]}" for path in paths)
     )
-    runs = [("aishell", "aishell", 1)] + [("custom", f"kaldi{times}", times) for times in options.times]
-    for recipe, corpus, times in runs:
-        for name in set(homes) if recipe == "custom" else ():
-            rows = [(f"{p.stem}-{n}", p) for p in paths if p.parts[-3] == name for n in range(times)]
-            write_lines(folder / corpus / name / "wav.scp", (f"{key} {path}" for key, path in rows))
-            write_lines(folder / corpus / name / "text", (f"{key} {texts[path]}" for key, path in rows))
+    for times, name in itertools.product(options.times, set(homes)):
+        rows = [(f"{p.stem}-{n}", p) for p in paths if p.parts[-3] == name for n in range(times)]
+        write_lines(folder / f"kaldi{times}" / name / "wav.scp", (f"{key} {path}" for key, path in rows))
+        write_lines(folder / f"kaldi{times}" / name / "text", (f"{key} {texts[path]}" for key, path in rows))
+
+
+def scale(options: argparse.Namespace, folder: Path) -> None:
+    with ProcessPoolExecutor(
+        1
+    ) as pool:  # a child's peak memory starts from its parent's, so this one stays small
+        pool.submit(write_corpora, options, folder).result()
+    for recipe, corpus, times in [
+        ("aishell", "aishell", 1),
+        *(("custom", f"kaldi{n}", n) for n in options.times),
+    ]:
         common = (
             "-c",
             recipe,
@@ -125,10 +135,10 @@ def scale(options: argparse.Namespace, folder: Path) -> None:
             "--work-dir",
             folder / f"work-{corpus}",
         )
-        print(f"{recipe}, {len(paths) * times:,} utterances", flush=True)
+        print(f"{recipe}, {options.files * times:,} utterances", flush=True)
         for command in "prepare", "cmvn", "dict", "list", "status", "run --stop-stage 3":
-            seconds, megabytes = timed(SPEECHKIT, *command.split(), *common)
-            print(f"  {command:<20}{seconds:7.1f} s{megabytes:7.0f} MB", flush=True)
+            seconds, busy, megabytes = timed(SPEECHKIT, *command.split(), *common)
+            print(f"  {command:<20}{seconds:7.1f} s{busy:7.1f} CPU s{megabytes:7.0f} MB", flush=True)
 
 
 def main() -> None:

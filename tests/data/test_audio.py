@@ -59,6 +59,15 @@ def test_an_mp3_that_declares_too_much_has_its_decoded_length(tmp_path):
     assert len(read_audio(source, 16000)) == pytest.approx(duration(source) * 16000, abs=1)
 
 
+def test_an_mp3_that_declares_nothing_is_read_to_its_end(tmp_path):
+    loud_then_quiet = np.concatenate([noise(0, 1, 44100), noise(1, 4, 44100) // 3000])
+    source = saved(tmp_path / "a.mp3", loud_then_quiet, 44100, bitrate_mode="VARIABLE", compression_level=0.3)
+    data = (tmp_path / "a.mp3").read_bytes()
+    (tmp_path / "a.mp3").write_bytes(data[data.index(b"\xff\xfb", 200) :])
+    assert soundfile.info(source.path).duration < 4
+    assert len(read_audio(source, 44100)) / 44100 == duration(source) == pytest.approx(5, abs=0.1)
+
+
 def test_channels_are_averaged_in_files_and_arrays(tmp_path):
     stereo = np.stack([0 * SIGNAL, SIGNAL], axis=1)
     wanted = np.rint(SIGNAL / 2)
@@ -122,8 +131,10 @@ def test_byte_ranges_and_pipes(tmp_path, name):
         duration(Audio("echo no good >&2; exit 3", pipe=True))
 
 
-@pytest.mark.parametrize(("name", "kind"), [("a.wav", "WAV"), ("a.flac", "FLAC"), ("a.sph", "NIST")])
-@pytest.mark.parametrize("share", [0, 0.0005, 0.5])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("a.wav", "WAV"), ("a.flac", "FLAC"), ("a.sph", "NIST"), ("a.ogg", "OGG")]
+)
+@pytest.mark.parametrize("share", [0, 0.0005, 0.8])
 def test_a_cut_file_is_named(tmp_path, name, kind, share):
     source = saved(tmp_path / name, format=kind)
     data = (tmp_path / name).read_bytes()

@@ -14,7 +14,7 @@ from speechkit.data.split import split_off
 from speechkit.data.tables import SETS, Problems, Utterance
 from speechkit.errors import SpeechkitError
 
-TEXTS = {"a": 'he said, "go"', "b": "你好 café", "c": ""}
+TEXTS = {"a": 'he said, "go"', "b": "你好 café", "c": "x", "untranscribed": ""}
 
 
 def read(folder):
@@ -102,12 +102,13 @@ LAYOUTS = {
 def test_every_layout_reads_alike(tmp_path, layout):
     wanted = [
         (key, text, Audio(str(write_sound(tmp_path / f"clips/{key}.wav")))) for key, text in TEXTS.items()
-    ]
+    ][:3]
     write_lines(tmp_path / "info.json", ['{"licence": "none"}'])
     LAYOUTS[layout](tmp_path)
     assert [u[:3] for u in read(tmp_path)["train"]] == wanted
     run(tmp_path / "work", tmp_path, stages=[0])
-    assert sorted(key for name in SETS for key in table(tmp_path / "work", f"{name}/text")) == list(TEXTS)
+    assert sorted(key for name in SETS for key in table(tmp_path / "work", f"{name}/text")) == ["a", "b", "c"]
+    assert "no transcript" in (tmp_path / "work/data/local/dropped.txt").read_text()
 
 
 def test_common_voice_keeps_its_sets_and_its_open_quotations(tmp_path):
@@ -163,6 +164,7 @@ def test_equal_file_names_get_different_ids(tmp_path):
         ({"test.csv": "path,text"}, "none is named train"),
         ({"train.jsonl": '{"wav": "a", "text": "b"}\n[1]'}, "train.jsonl:2: expected one JSON object"),
         ({"train.jsonl": '{"wav": "a", "text": "\\ud800"}'}, "train.jsonl:1: expected one JSON object"),
+        ({"a.csv": "path,text,split\na,x,train\nb,y,holdout"}, "a.csv:3: the set holdout is not"),
         ({}, "holds no corpus"),
     ],
 )

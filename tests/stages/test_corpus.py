@@ -91,6 +91,8 @@ def test_a_hand_edit_is_kept_and_used(tmp_path, source):
     assert run(tmp_path, source) == ["dict", "list"]
     assert listed(tmp_path, "train") == ["train01", "train03"]
     assert "Q" in table(tmp_path, "dict/lang_char.txt")
+    write_lines(tmp_path / "data/train/segments", ["train03 train03 0 0.3"])
+    assert run(tmp_path, source) == ["cmvn", "list"]
 
 
 def test_folders_made_by_other_tools(tmp_path):

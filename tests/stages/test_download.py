@@ -198,3 +198,16 @@ def test_bad_settings_are_refused_before_any_request(tmp_path, mirror, option, w
     with pytest.raises(ConfigError, match=why):
         download_aishell(tmp_path, mirror, option)
     assert not mirror.starts
+
+
+def test_a_corpus_from_kaldis_scripts_is_not_written_to_or_fetched_again(tmp_path, mirror):
+    folder = tmp_path / "corpus"
+    (tmp_path / "a.tgz").write_bytes(AISHELL["/data_aishell.tgz"])
+    unpack(tmp_path / "a.tgz", folder, 20)
+    (folder / "data_aishell/.complete").touch()
+    before = set(folder.rglob("*"))
+    download_aishell(tmp_path, mirror, f"corpus.dir={folder}", stages=[0])
+    assert set(folder.rglob("*")) == before
+    download_aishell(tmp_path, mirror, f"corpus.dir={folder}", stages=[-1, 0])
+    assert len(mirror.starts) == 1
+    assert table(tmp_path, "local/lexicon.txt")

@@ -1,21 +1,20 @@
 """The one way audio is read: 16-bit, the mean of the channels, at the rate asked for."""
 
 import io
-import math
 import os
-import re
 import struct
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import soundfile
 import soxr
 
+from speechkit.data.formats import Sound, open_sound
 from speechkit.data.source import Audio, AudioError
 
 __all__ = [
@@ -36,104 +35,12 @@ MAX_PIPE_BYTES = 2**31
 RATES = range(2000, 768001)
 BLOCK = 2**19
 """Samples read at a time, over all channels."""
-_UNKNOWN_SIZE = 0x7FFF0000
-"""Programs that write WAV to a pipe declare 0 bytes, or at least this many."""
 
 
 class Info(NamedTuple):
     seconds: float
     rate: int
     channels: int
-
-
-class _Pcm16:
-    """Plain 16-bit WAV data. Most corpora are this, and it opens several times faster without libsndfile."""
-
-    format = "WAV"
-
-    def __init__(self, file: BinaryIO, size: int, samplerate: int, channels: int) -> None:
-        self.file, self.samplerate, self.channels = file, samplerate, channels
-        self.origin, self.frames = file.tell(), size // (2 * channels)
-
-    def seek(self, frame: int) -> None:
-        self.file.seek(self.origin + 2 * self.channels * frame)
-
-    def take(self, frames: int) -> np.ndarray:
-        block = np.empty((frames, self.channels), "<i2")
-        return block[: self.file.readinto(block) // (2 * self.channels)]  # type: ignore[attr-defined]
-
-    def close(self) -> None:
-        """The file belongs to the caller."""
-
-
-class _Decoder(soundfile.SoundFile):
-    def seekable(self) -> bool:
-        return False  # or soundfile seeks after every read, which is slow and makes MP3 click
-
-    def take(self, frames: int) -> np.ndarray:
-        return self.read(frames, "int16" if self.subtype == "PCM_16" else "float32", always_2d=True)
-
-
-class _Slice(io.RawIOBase):
-    """Part of an open file as a file of its own."""
-
-    def __init__(self, file: BinaryIO, origin: int, size: int) -> None:
-        self.file, self.origin, self.size = file, origin, size
-        file.seek(origin)
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        return (
-            self.file.seek(self.origin + max(offset + (0, self.tell(), self.size)[whence], 0)) - self.origin
-        )
-
-    def tell(self) -> int:
-        return self.file.tell() - self.origin
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        return self.file.readinto(memoryview(buffer)[: max(self.size - self.tell(), 0)])  # type: ignore[attr-defined]
-
-
-def _check_sphere(header: bytes, present: int) -> None:
-    """libsndfile would take a cut SPHERE file for a shorter one."""
-    sizes = re.findall(rb"(?:sample_count|channel_count|sample_n_bytes) -i (\d{1,18})", header)
-    if len(sizes) == 3 and b"embedded" not in header and present < 0.99 * math.prod(map(int, sizes)):
-        raise ValueError("the file is cut short")
-
-
-def _open_wav(file: BinaryIO, end: int) -> _Pcm16 | _Decoder | None:
-    """Check a WAV file's length and open it, unless libsndfile can do that unaided."""
-    head = file.read(12)
-    if head.startswith(b"NIST_1A"):
-        _check_sphere(head + file.read(1012), end - file.tell())
-    if head[:4] != b"RIFF" or head[8:] != b"WAVE":
-        return None
-    tag = channels = rate = bits = per_second = 0
-    for _ in range(100):
-        if len(chunk := file.read(8)) < 8:
-            break
-        name, size = struct.unpack("<4sI", chunk)
-        position = file.tell()
-        if name == b"fmt " and len(body := file.read(min(size, 26))) >= 16:
-            tag, channels, rate, per_second, _, bits = struct.unpack_from("<HHIIHH", body)
-            if tag == 0xFFFE:
-                tag = int.from_bytes(body[24:], "little")
-        elif name == b"data" and channels:
-            present = end - position
-            unknown = size >= _UNKNOWN_SIZE or (size == 0 and file.read(4) not in (b"LIST", b"id3 "))
-            if not unknown and size - present > per_second / 10:
-                raise ValueError(f"cut short: it holds {present:,} of the {size:,} bytes that it declares")
-            size = present if unknown else min(size, present)
-            file.seek(position)
-            if (tag, bits) == (1, 16):
-                return _Pcm16(file, size, rate, channels)
-            subtype = {(1, 8): "PCM_U8", (1, 24): "PCM_24", (1, 32): "PCM_32", (3, 32): "FLOAT"}.get(
-                (tag, bits)
-            )
-            if unknown and subtype:
-                return _Decoder(_Slice(file, position, size), "r", rate, channels, subtype, "LITTLE", "RAW")
-            break
-        file.seek(position + size + size % 2)
-    return None
 
 
 def _run(command: str) -> bytes:
@@ -160,7 +67,7 @@ _run_for_segments = lru_cache(maxsize=4)(_run)
 
 
 @contextmanager
-def _open(audio: Audio) -> Iterator[_Pcm16 | _Decoder]:
+def _open(audio: Audio) -> Iterator[Sound]:
     """Open audio, turning every fault of the file, then or while it is read, into AudioError."""
     run = _run if audio.end is None and not audio.start else _run_for_segments
     try:
@@ -171,13 +78,8 @@ def _open(audio: Audio) -> Iterator[_Pcm16 | _Decoder]:
             end = total if audio.size is None else audio.offset + audio.size
             if end > total or not total:
                 raise ValueError("the file is cut short" if total else "the file is empty")
-            file.seek(audio.offset)
-            sound = _open_wav(file, end)
-            if sound is None:
-                whole = audio.size is None and not audio.pipe and not audio.path.lower().endswith(".raw")
-                sound = _Decoder(
-                    os.fsencode(audio.path) if whole else _Slice(file, audio.offset, end - audio.offset)
-                )
+            whole = audio.size is None and not audio.pipe
+            sound = open_sound(file, audio.offset, end, audio.path if whole else None)
             try:
                 _check_rate(sound.samplerate)
                 yield sound
@@ -195,7 +97,7 @@ def _check_rate(rate: int) -> None:
         raise ValueError(f"a sample rate of {rate} Hz is outside {RATES[0]} to {RATES[-1]} Hz")
 
 
-def _span(sound: _Pcm16 | _Decoder, audio: Audio) -> tuple[int, int]:
+def _span(sound: Sound, audio: Audio) -> tuple[int, int]:
     """First frame and frame count. Times are truncated to samples, as in Kaldi."""
     first = int(audio.start * sound.samplerate)
     last = sound.frames if audio.end is None else min(int(audio.end * sound.samplerate), sound.frames)
@@ -206,7 +108,7 @@ def _span(sound: _Pcm16 | _Decoder, audio: Audio) -> tuple[int, int]:
     return first, max(last - first, 0)
 
 
-def _native_blocks(sound: _Pcm16 | _Decoder, audio: Audio) -> Iterator[np.ndarray]:
+def _native_blocks(sound: Sound, audio: Audio) -> Iterator[np.ndarray]:
     first, left = _span(sound, audio)
     if first:
         sound.seek(first)
@@ -256,7 +158,8 @@ def read_blocks(
     """The samples of `read_audio` in pieces, for any length. `opened` is told the header's claims."""
     with _open(audio) as sound:
         if opened:
-            opened(Info(_span(sound, audio)[1] / sound.samplerate, sound.samplerate, sound.channels))
+            frames = min(_span(sound, audio)[1], sound.estimate or sound.frames)
+            opened(Info(frames / sound.samplerate, sound.samplerate, sound.channels))
         yield from filter(len, _converted(_native_blocks(sound, audio), sound.samplerate, rate))
 
 

@@ -22,6 +22,7 @@ from speechkit.data.tables import (
 )
 from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.files import read_lines
+from speechkit.pipeline.ledger import Record
 from speechkit.pipeline.step import Input, Staged, Step
 from speechkit.stages import download
 
@@ -67,8 +68,9 @@ def _prepare(config: AsrConfig, folder: Path, work: Path) -> Step:
     reader = READERS.get(corpus.kind)
     wavs, lexicon, dropped = (data / "local" / name for name in ("wav", "lexicon.txt", "dropped.txt"))
     tables = ["wav.scp", "text", "utt2spk", "utt2dur"]
-    # A segments file from an earlier corpus must be emptied, or it would cut this one.
-    if any((data / name / "segments").exists() for name in SETS) or (
+    # Segments written for an earlier corpus must be emptied, or they would cut this one.
+    earlier = Record.read(data / ".ledger" / "prepare.json")
+    if (earlier and "train/segments" in earlier.outputs) or (
         reader is custom and custom.may_have_segments(folder)
     ):
         tables.append("segments")

@@ -9,6 +9,7 @@ from pathlib import Path
 from speechkit.config.corpus import CorpusConfig
 from speechkit.data.corpora import aishell, librispeech
 from speechkit.data.corpora.layout import Part
+from speechkit.data.fingerprints import file_size
 from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.files import write_text
 from speechkit.pipeline.outputs import set_aside
@@ -67,6 +68,12 @@ def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
     """Fetch and unpack the corpus's parts into `folder`."""
     parts = _parts(config)
     receipts = {name: folder / part.folder / RECEIPT for name, part in parts.items()}
+    # Kaldi's are empty. Declaring them would make the whole step another tool's, and block the other parts.
+    ours = {name: path for name, path in receipts.items() if file_size(str(path))}
+    # The record lives with the download, so work folders can share it. A corpus that came some other way
+    # may be read-only, and is left untouched.
+    fresh = not any(path.is_dir() for path in folder.glob("[!.]*"))
+    home = folder if parts and (fresh or (folder / ".ledger" / "download.json").exists()) else work / "data"
 
     def check() -> None:
         if not parts and config.url:
@@ -85,7 +92,8 @@ def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
     def action(staged: Staged) -> None:
         if not parts:
             log.info("the %s corpus has nothing to download", config.kind)
-        for name, part in parts.items():
+        for name in ours:
+            part = parts[name]
             receipt = json.dumps({"version": 1, "archive": part.file}) + "\n"
             staged(receipts[name]).write_text(receipt, encoding="utf-8")
             if not receipts[name].exists():
@@ -96,6 +104,4 @@ def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
             if config.remove_archive:
                 (folder / part.file).unlink(missing_ok=True)
 
-    return Step(
-        "download", -1, folder if parts else work / "data", action, list(receipts.values()), check=check
-    )
+    return Step("download", -1, home, action, list(ours.values()), check=check)

@@ -6,7 +6,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from speechkit.config.corpus import CorpusConfig
@@ -20,8 +20,8 @@ from speechkit.files import walk
 
 SET_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing", "eval"], "test"),
+    **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
 }
 SAMPLED = 50
 """Relative paths that are tried to find the folder they start from."""
@@ -29,6 +29,13 @@ SAMPLED = 50
 
 def _children(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
+
+
+@lru_cache(maxsize=64)
+def _set_in(name: str) -> str:
+    """The one set that a name such as dev_clean.csv mentions, or ""."""
+    named = {SET_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SET_NAMES}
+    return named.pop() if len(named) == 1 else ""
 
 
 def _only(paths: list[Path], what: str) -> Path:
@@ -62,11 +69,12 @@ def sources(folder: Path) -> dict[str, Path]:
             entry.is_dir() or entry.name.lower().endswith(manifest.SUFFIXES)
         ):
             continue
-        named = {SET_NAMES[word] for word in re.findall("[a-z]+", entry.name.lower()) if word in SET_NAMES}
-        if len(named) == 1:
-            (tables if entry.is_file() or _table_in(Path(entry)) else folders)[named.pop()].append(
-                Path(entry)
-            )
+        if name := _set_in(entry.name):
+            path = Path(entry)
+            if path.is_dir():
+                (tables if _table_in(path) else folders)[name].append(path)
+            elif path.stem.lower() in SET_NAMES or manifest.looks_like_one(path):
+                tables[name].append(path)
     if (
         "train" not in tables
         and (table := _table_in(folder))
@@ -138,6 +146,8 @@ def _timed(audio: Audio, row: manifest.Row, place: str) -> Audio:
         if not end and (length := row.get("duration", "").strip()):
             timed = segment(audio, 0, length, place)
             end = str(round(segment(audio, start, -1, place).start + timed.end, 7)) if timed.end else ""
+    if end and not start and "start" in row:
+        raise SpeechkitError(f"{place}: the end is given, but the start is empty")
     return segment(audio, start or 0, end or -1, place) if start or end else audio
 
 
@@ -147,9 +157,13 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
     first = list(itertools.islice(rows, SAMPLED))
     base = _base(path, (row["audio"].strip() for _, row in first))
     sets: dict[str, list[Utterance]] = defaultdict(list)
+    strange: dict[str, str] = {}
     for place, row in itertools.chain(first, rows):
         if not (value := row["audio"].strip()):
             problems.drop("no audio", _word(row.get("key", "")) or "-", place)
+            continue
+        if not (text := composed(row["text"])):
+            problems.drop("no transcript", _word(row.get("key", "") or value), place)
             continue
         try:
             audio = _timed(locate(value, base, allow_pipes, place), row, place)
@@ -159,10 +173,15 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
         if not audio.pipe:
             audio = Audio(os.path.normpath(audio.path) if "./" in value else audio.path, *audio[1:])
         key, speaker = _word(row.get("key", "")), _word(row.get("speaker", "")) or None
-        hint = row.get("set", "").strip() or value.removeprefix("./").partition("/")[0]
-        sets[SET_NAMES.get(hint.lower(), "")].append(
-            Utterance(key, composed(row["text"]), audio, place, speaker)
-        )
+        label = row.get("set", "").strip()
+        name = _set_in(label) if label else SET_NAMES.get(value.removeprefix("./").partition("/")[0], "")
+        if label and not name:
+            strange.setdefault(label, place)
+        sets[name].append(Utterance(key, text, audio, place, speaker))
+    if len(sets) > 1:  # training on a set called "holdout" would be a leak
+        problems.errors += [
+            f"{place}: the set {label} is not train, dev or test" for label, place in strange.items()
+        ]
     return sets
 
 
@@ -204,8 +223,7 @@ def _read_pairs(folder: Path, problems: Problems) -> Iterator[Utterance]:
     for stem, path in sounds:
         if re.search("[\n\r\udc80-\udcff]", as_text(path)):
             problems.errors.append(f"{path!r}: rename it: the name is not UTF-8, or has a line break")
-        elif stem in texts:
-            text = " ".join(line for _, line in problems.lines(folder / texts[stem]))
+        elif stem in texts and (text := " ".join(line for _, line in problems.lines(folder / texts[stem]))):
             yield Utterance("", " ".join(text.split()), Audio(path), path)
         else:
             problems.drop("no transcript", _word(os.path.basename(stem)), path)

@@ -29,7 +29,8 @@ HEADER_LINES = 20
 
 Row = dict[str, str]
 
-_QUOTED = re.compile(r'"(?:[^"]*"")+[^"]*"')
+_decode = json.JSONDecoder(strict=False, parse_constant=lambda _: None).decode  # pandas writes NaN for none
+_QUOTED = re.compile(r'"(?:[^"]|"")*+"')
 
 
 @lru_cache(maxsize=64)
@@ -78,7 +79,7 @@ def _json_rows(path: Path, problems: Problems) -> Iterator[tuple[str, Row]]:
     for number, line in problems.lines(path, compose=False):
         place = f"{path}:{number}"
         try:
-            fields = json.loads(line.lstrip("\ufeff"), strict=False)
+            fields = _decode(line)
             roles, values = _roles(tuple(fields.keys())), list(fields.values())
             row = {role: "" if values[at] is None else str(values[at]) for role, at in roles.items()}
             "".join(row.values()).encode()  # an escape can spell half a character
@@ -128,12 +129,13 @@ def _table_rows(path: Path, problems: Problems) -> Iterator[tuple[str, Row]]:
             if len(cells) <= max(roles["audio"], roles["text"]) or "".join(cells[len(names) :]).strip():
                 problems.errors.append(
                     f"{place}: {len(cells)} cells under {len(names)} columns; "
-                    f"put quotation marks around any cell that holds {delimiter!r}"
+                    f"a cell is missing, or holds an unquoted {delimiter!r}"
                 )
                 continue
             row = {role: cells[at] for role, at in roles.items() if at < len(cells)}
-            if literal and _QUOTED.fullmatch(row["text"]):  # a spreadsheet's way of saving quotation marks
-                row["text"] = row["text"][1:-1].replace('""', '"')
+            for role, cell in row.items():
+                if literal and _QUOTED.fullmatch(cell):  # as a spreadsheet saves commas and quotation marks
+                    row[role] = cell[1:-1].replace('""', '"')
             yield place, row
 
 

@@ -1,0 +1,161 @@
+"""Opening audio containers, making up for the places where libsndfile is slow or too trusting."""
+
+import io
+import math
+import os
+import re
+import struct
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+
+_UNKNOWN_SIZE = 0x7FFF0000
+"""Programs that write WAV to a pipe declare 0 bytes, or at least this many."""
+
+
+class _Pcm16:
+    """Plain 16-bit WAV data. Most corpora are this, and it opens several times faster without libsndfile."""
+
+    format, estimate = "WAV", 0
+
+    def __init__(self, file: BinaryIO, size: int, samplerate: int, channels: int) -> None:
+        self.file, self.samplerate, self.channels = file, samplerate, channels
+        self.origin, self.frames = file.tell(), size // (2 * channels)
+
+    def seek(self, frame: int) -> None:
+        self.file.seek(self.origin + 2 * self.channels * frame)
+
+    def take(self, frames: int) -> np.ndarray:
+        block = np.empty((frames, self.channels), "<i2")
+        return block[: self.file.readinto(block) // (2 * self.channels)]  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        """The file belongs to the caller."""
+
+
+class _Decoder(soundfile.SoundFile):
+    estimate = 0
+    """A guess at the frames, where `frames` is only an upper bound."""
+
+    def seekable(self) -> bool:
+        return False  # or soundfile seeks after every read, which is slow and makes MP3 click
+
+    def take(self, frames: int) -> np.ndarray:
+        return self.read(frames, "int16" if self.subtype == "PCM_16" else "float32", always_2d=True)
+
+
+class _Slice(io.RawIOBase):
+    """Part of an open file as a file of its own."""
+
+    def __init__(self, file: BinaryIO, origin: int, size: int) -> None:
+        self.file, self.origin, self.size = file, origin, size
+        file.seek(origin)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return (
+            self.file.seek(self.origin + max(offset + (0, self.tell(), self.size)[whence], 0)) - self.origin
+        )
+
+    def tell(self) -> int:
+        return self.file.tell() - self.origin
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        return self.file.readinto(memoryview(buffer)[: max(self.size - self.tell(), 0)])  # type: ignore[attr-defined]
+
+
+class _Stretched(_Slice):
+    """Seems many times its length: an MP3 with no length header is otherwise cut off at the length that
+    its first frame's bit rate suggests."""
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return super().seek(offset + 40 * self.size * (whence == os.SEEK_END), whence)
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        if self.tell() <= self.size:
+            return super().readinto(buffer)
+        buffer[:] = bytes(len(buffer))  # the decoder looks for a tag at the end
+        return len(buffer)
+
+
+def _has_length_header(mp3: _Slice) -> bool:
+    head = mp3.read(10)
+    tag = sum(byte << shift for byte, shift in zip(head[6:], (21, 14, 7, 0), strict=True))
+    mp3.seek(tag * head.startswith(b"ID3"))
+    return re.search(b"Xing|Info", mp3.read(200)) is not None
+
+
+def _check_ogg(ogg: _Slice) -> None:
+    """libsndfile would take a cut Ogg file for a shorter one."""
+    ogg.seek(-(2**16), os.SEEK_END)
+    page = b"OggS\0" + ogg.read(2**16).rpartition(b"OggS\0")[2]
+    if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
+        raise ValueError("the file is cut short")
+
+
+def _check_sphere(sphere: _Slice) -> None:
+    """The same for SPHERE."""
+    header = sphere.read(1024)
+    sizes = re.findall(rb"(?:sample_count|channel_count|sample_n_bytes) -i (\d{1,18})", header)
+    if len(sizes) == 3 and sphere.size - len(header) < 0.99 * math.prod(map(int, sizes)):
+        raise ValueError("the file is cut short")
+
+
+def _open_wav(file: BinaryIO, end: int) -> _Pcm16 | _Decoder | None:
+    """Check a WAV file's length and open it, unless libsndfile can do that unaided."""
+    head = file.read(12)
+    if head[:4] != b"RIFF" or head[8:] != b"WAVE":
+        return None
+    tag = channels = rate = bits = per_second = 0
+    for _ in range(100):
+        if len(chunk := file.read(8)) < 8:
+            break
+        name, size = struct.unpack("<4sI", chunk)
+        position = file.tell()
+        if name == b"fmt " and len(body := file.read(min(size, 26))) >= 16:
+            tag, channels, rate, per_second, _, bits = struct.unpack_from("<HHIIHH", body)
+            if tag == 0xFFFE:
+                tag = int.from_bytes(body[24:], "little")
+        elif name == b"data" and channels:
+            present = end - position
+            unknown = size >= _UNKNOWN_SIZE or (size == 0 and file.read(4) not in (b"LIST", b"id3 "))
+            if not unknown and size - present > per_second / 10:
+                raise ValueError(f"cut short: it holds {present:,} of the {size:,} bytes that it declares")
+            size = present if unknown else min(size, present)
+            file.seek(position)
+            if (tag, bits) == (1, 16):
+                return _Pcm16(file, size, rate, channels)
+            subtype = {(1, 8): "PCM_U8", (1, 24): "PCM_24", (1, 32): "PCM_32", (3, 32): "FLOAT"}.get(
+                (tag, bits)
+            )
+            if unknown and subtype:
+                return _Decoder(_Slice(file, position, size), "r", rate, channels, subtype, "LITTLE", "RAW")
+            break
+        file.seek(position + size + size % 2)
+    return None
+
+
+Sound = _Pcm16 | _Decoder
+
+
+def open_sound(file: BinaryIO, origin: int, end: int, path: str | None) -> Sound:
+    """Open the bytes from `origin` to `end`. A whole file is quicker to decode from its `path`."""
+    file.seek(origin)
+    if (sound := _open_wav(file, end)) is not None:
+        return sound
+    part = file, origin, end - origin
+    # soundfile takes the name .raw to mean that there is no header.
+    sound = _Decoder(os.fsencode(path) if path and not path.lower().endswith(".raw") else _Slice(*part))
+    position = file.tell()
+    if sound.format == "OGG":
+        _check_ogg(_Slice(*part))
+    elif sound.format == "NIST":
+        _check_sphere(_Slice(*part))
+    elif sound.format == "MP3" and not _has_length_header(_Slice(*part)):
+        estimate = sound.frames
+        sound.close()
+        sound = _Decoder(_Stretched(*part))
+        sound.estimate = estimate
+        return sound
+    file.seek(position)
+    return sound
