@@ -1,5 +1,7 @@
 """Forced alignment: timing a given transcript."""
 
+import bisect
+import itertools
 import logging
 
 import numpy as np
@@ -10,7 +12,7 @@ from speechkit.asr.recordings import Source, process
 from speechkit.asr.search.types import Encoded
 from speechkit.asr.spelling import WORD, Alphabet
 from speechkit.asr.timing import timed_words
-from speechkit.asr.transcript import Segment, Transcript, joined
+from speechkit.asr.transcript import Segment, Transcript, confined, joined
 from speechkit.data.audio import Audio, AudioError, duration
 from speechkit.data.tokens import SPACE, Tokenizer
 from speechkit.errors import SpeechkitError
@@ -43,7 +45,7 @@ def align(engine: Engine, key: str, source: Source, text: str) -> Transcript:
         chosen = log_probs[..., torch.from_numpy(columns)].cpu().numpy()
         return [rows[:length] for rows, length in zip(chosen, encoded.lengths.tolist(), strict=True)]
 
-    (recording,) = process(engine, [(key, source)], needed)
+    (recording,) = process(engine, [(key, source)], needed, timed=True)
     if recording.error:
         raise AudioError(recording.error)
     if (frames := sum(len(piece.result) for piece in recording.pieces)) < len(units):
@@ -65,6 +67,9 @@ def align(engine: Engine, key: str, source: Source, text: str) -> Transcript:
         word._replace(confidence=0.0) if tokenizer.unk in units[first : last + 1] else word
         for word, (_, first, last) in zip(timed, words, strict=True)
     )
+    borders = [(one.end + other.start) / 2 for one, other in itertools.pairwise(recording.pieces)]
+    by_piece = itertools.groupby(timed, lambda word: bisect.bisect(borders, (word.start + word.end) / 2))
+    timed = tuple(w for at, group in by_piece for w in confined(list(group), *recording.pieces[at].sound))
     segment = Segment(joined([word.text for word in timed]), 0.0, recording.seconds, timed)
     return Transcript(key, recording.seconds, (segment,))
 

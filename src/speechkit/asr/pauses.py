@@ -6,10 +6,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 # Lengths are in steps of 10 ms.
-PAUSE = 40
+PAUSE = 30
 """The shortest pause that ends a piece."""
 MARGIN = 30
 """How much of a pause stays with the speech on each side."""
+SMOOTHING = 2
+"""A step's level is the mean over this distance."""
 NEARBY = 200
 """The noise and the speech within this distance set the level that counts as quiet."""
 QUIET_SHARE, QUIET_DB = 0.2, 4.0
@@ -44,22 +46,41 @@ def cut(blocks: Iterable[np.ndarray], rate: int, max_seconds: float) -> Iterator
         )
 
 
-def _pieces(samples: np.ndarray, step: int, longest: int) -> Iterator[tuple[int, int]]:
-    """The first and end sample of each stretch of sound."""
+def first_sound(samples: np.ndarray, rate: int) -> int | None:
+    """The sample at which `cut` would start its first piece; None if there is only noise."""
+    return next((first for first, _ in _pieces(samples, rate // 100, len(samples))), None)
+
+
+def sounding(samples: np.ndarray, rate: int) -> tuple[float, float]:
+    """The seconds at which sound starts and stops; all of the audio if it is only noise."""
+    step = rate // 100
+    loud = _listen(samples, step)[0]
+    if len(loud) < PAUSE // 2:
+        return 0.0, len(samples) / rate
+    return int(loud[SMOOTHING + 1]) * step / rate, int(loud[-SMOOTHING - 1]) * step / rate
+
+
+def _listen(samples: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The numbers of the loud steps, and for every step its level and whether it is digital silence."""
     if len(samples) < step:
-        return
+        return np.zeros(0), np.zeros(0), np.zeros(0)
     # Differences, so that hum and an offset do not count as sound.
     changes = np.diff(samples[: len(samples) // step * step].reshape(-1, step).astype(np.float32))
     energy = np.einsum("ij,ij->i", changes, changes)
-    dead = energy == 0  # digital silence: unlike anything in training, and no guide to the noise
-    level = 10 * np.log10(_around(energy, 2).mean(1) + 1)
-    noise = _around(np.where(_around(dead, 3).any(1), 200, level), NEARBY).min(1)
+    dead = energy == 0  # unlike anything in training, and no guide to the noise
+    level = 10 * np.log10(_around(energy, SMOOTHING).mean(1) + 1)
+    noise = _around(np.where(_around(dead, SMOOTHING + 1).any(1), 200, level), NEARBY).min(1)
     speech = _around(level, NEARBY).max(1)
     quiet = dead | (level <= noise + np.maximum(QUIET_DB, QUIET_SHARE * (speech - noise)))
-    # The noise can change, as between joined recordings. Speech never holds a level for this long.
+    # The noise can change, as between joined recordings. Speech does not hold a level for this long.
     nearby = _around(level, STEADY)
     steady = (nearby.max(1) - nearby.min(1) < STEADY_DB) & (level < speech - QUIET_DB)
-    loud = np.flatnonzero(~(quiet | _around(steady, STEADY + 2).any(1)))
+    return np.flatnonzero(~(quiet | _around(steady, STEADY + SMOOTHING).any(1))), level, dead
+
+
+def _pieces(samples: np.ndarray, step: int, longest: int) -> Iterator[tuple[int, int]]:
+    """The first and end sample of each stretch of sound."""
+    loud, level, dead = _listen(samples, step)
     if not len(loud):
         return
     gaps = np.flatnonzero(np.diff(loud) > PAUSE)

@@ -139,8 +139,8 @@ class Recognizer:
             ]
 
         with Progress("transcribing", len(sources)) as progress:
-            for recording in process(engine, sources, work, progress):
-                segments = (found.placed(start, end) for start, end, found in recording.pieces if found.text)
+            for recording in process(engine, sources, work, progress, timed):
+                segments = (found.placed(*where) for *where, found in recording.pieces if found.text)
                 yield Transcript(recording.key, recording.seconds, tuple(segments), recording.error)
 
     def align(self, audio: Sound, text: str, sample_rate: int | None = None) -> Transcript:

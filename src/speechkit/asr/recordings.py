@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from speechkit.asr.engine import BATCH_SECONDS, Engine
-from speechkit.asr.pauses import cut
+from speechkit.asr.pauses import cut, sounding
 from speechkit.asr.search.types import Encoded
 from speechkit.data.audio import Audio, AudioError, Info, read_blocks
 from speechkit.progress import Progress
@@ -27,6 +27,8 @@ POOLED_RECORDINGS = 10_000
 class Piece(NamedTuple, Generic[T]):
     start: float
     end: float
+    sound: tuple[float, float]
+    """Without the silence at its ends, if that was asked for."""
     result: T
 
 
@@ -73,6 +75,7 @@ def process(
     sources: Iterable[tuple[str, Source]],
     work: Callable[[Encoded], Sequence[T]],
     progress: Progress | None = None,
+    timed: bool = False,
 ) -> Iterator[Recording[T]]:
     """Yield each recording with what `work` gave for its pieces. An unreadable one has only an error."""
     rate = engine.features.sample_rate
@@ -85,7 +88,9 @@ def process(
         nonlocal pooled
         for (owner, first, wave), result in zip(pool, engine.map([p[2] for p in pool], work), strict=True):
             if result is not None:
-                owner.pieces.append(Piece(first / rate, (first + len(wave)) / rate, result))
+                start, end = first / rate, (first + len(wave)) / rate
+                low, high = sounding(wave, rate) if timed else (0, end - start)
+                owner.pieces.append(Piece(start, end, (start + low, start + high), result))
         for recording in read:
             yield Recording(recording.key, error=recording.error) if recording.error else recording
         pool.clear()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from speechkit.asr.engine import PREFIX_MODES, Engine
+from speechkit.asr.pauses import first_sound, sounding
 from speechkit.asr.search.prefix import best_units
 from speechkit.asr.search.types import Encoded
 from speechkit.asr.timing import make_segment
@@ -16,13 +17,13 @@ from speechkit.errors import ConfigError, SpeechkitError
 CHUNK = 16
 """Encoder frames per step, unless the model or the config says otherwise."""
 LEAD_IN = 0.4
-"""Seconds of the pause that ends an utterance with which the next one starts."""
+"""Seconds of the pause that ends an utterance that are kept for the next one."""
 IDLE = 3.0
 """After so many seconds with no speech at all, the utterance starts afresh."""
 
 
 class Stream:
-    """One mono channel. An utterance ends at a pause or by decode.max_seconds; the next starts afresh."""
+    """One mono channel. An utterance ends at a pause or by decode.max_seconds; the next waits for sound."""
 
     def __init__(self, engine: Engine, sample_rate: int, endpoint: float, nbest: int) -> None:
         engine.check_streams()
@@ -41,7 +42,7 @@ class Stream:
         self._origin = 0
         """The recording's sample at which the utterance, and so `_samples`, starts."""
         self._finals: list[Segment] = []
-        self._finished = False
+        self._finished = self._waiting = False
         self._begin()
 
     def _begin(self) -> None:
@@ -67,7 +68,7 @@ class Stream:
         news = self._finals[known:]
         if self._offset and position != (self._origin, self._offset):
             text = self.engine.tokenizer.decode(self._search.hypotheses()[0].units)
-            news += [Segment(text, 0.0, 0.0, final=False).placed(*self._span(self._offset))] * bool(text)
+            news += [Segment(text, *self._span(self._offset), final=False)] * bool(text)
         return news
 
     def finish(self) -> Transcript:
@@ -97,7 +98,7 @@ class Stream:
         features, second = self.engine.features, 1 / self.engine.frame_seconds
         overlap = (self.engine.subsampling.context - 1) * features.hop + features.window_size
         window = (self._chunk - 1) * self._frame_samples + overlap
-        while len(self._unread) >= window:
+        while self._awake(last) and len(self._unread) >= window:
             self._step(self._unread[:window])
             left = self.engine.config.max_seconds * second - self._offset
             # Near the length limit a shorter pause will do.
@@ -105,10 +106,21 @@ class Stream:
             pause = min(pause, 0.2) if left < self._offset / 4 else pause
             if self._blanks >= pause * second or left < self._chunk:
                 done = self._offset - min(self._blanks // 2, round(LEAD_IN * second))
+                self._waiting = self._blanks >= min(self.endpoint, IDLE) * second
                 self._close(done)
-                self._samples = self._samples[done * self._frame_samples :]
-                self._origin += done * self._frame_samples
+                self._drop(done * self._frame_samples)
                 self._begin()
+
+    def _drop(self, count: int) -> None:
+        self._samples, self._origin = self._samples[count:], self._origin + count
+
+    def _awake(self, last: bool) -> bool:
+        """Pass over the rest of a pause, in which a model would be tempted to hear words."""
+        while self._waiting and len(self._samples) >= (1 if last else self._rate):
+            start = first_sound(self._samples[: self._rate], self._rate)
+            self._waiting = start is None
+            self._drop(min(self._rate // 4, len(self._samples)) if start is None else start)
+        return not self._waiting
 
     def _step(self, samples: np.ndarray) -> None:
         engine = self.engine
@@ -143,4 +155,6 @@ class Stream:
                 ranked = engine.rescore(encoded, [ranked])[0] if mode == "attention_rescoring" else ranked
         segment = make_segment(engine, ranked, encoded.log_probs[0].cpu().numpy(), self.nbest)
         if segment.text:
-            self._finals.append(segment.placed(*self._span(frames)))
+            start, end = self._span(frames)
+            low, high = sounding(self._samples[: round(frames * self._frame_samples)], self._rate)
+            self._finals.append(segment.placed(start, end, (start + low, start + high)))

@@ -23,6 +23,17 @@ class Word(NamedTuple):
     confidence: float
 
 
+def confined(words: list[Word], low: float, high: float) -> tuple[Word, ...]:
+    """The words between two times. CTC may place a first or last word out in the silence."""
+    least, moved = min(0.04, (high - low) / max(len(words), 1)), []
+    for number, word in enumerate(words):
+        latest = high - least * (len(words) - number)
+        start = min(max(word.start, low), latest)
+        low = min(max(word.end, start + least), latest + least)
+        moved.append(Word(word.text, round(start, 3), round(low, 3), word.confidence))
+    return tuple(moved)
+
+
 class Alternative(NamedTuple):
     text: str
     score: float
@@ -41,12 +52,10 @@ class Segment:
     final: bool = True
     """False for a stream's partial result, which a later one replaces."""
 
-    def placed(self, start: float, end: float) -> "Segment":
-        """Moved from a clock that starts with it to that of its recording."""
-        words = (
-            Word(w.text, round(w.start + start, 3), round(w.end + start, 3), w.confidence) for w in self.words
-        )
-        return Segment(self.text, round(start, 3), round(end, 3), tuple(words), self.nbest, self.final)
+    def placed(self, start: float, end: float, sound: tuple[float, float]) -> "Segment":
+        """Moved from a clock that starts with it to that of its recording, on which `sound` is given."""
+        words = (Word(w.text, w.start + start, w.end + start, w.confidence) for w in self.words)
+        return Segment(self.text, round(start, 3), round(end, 3), confined(list(words), *sound), self.nbest)
 
 
 @dataclass(frozen=True)

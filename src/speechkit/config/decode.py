@@ -45,8 +45,8 @@ class DecodeConfig(Section):
     """Longer audio is cut at its pauses. `transcribe` has a default to suit the model's training data."""
     hotwords: Path | None = None
     """A file of phrases to favour, one per line, in prefix beam search and rescoring."""
-    hotword_boost: Annotated[float, Field(ge=0, le=1000)] = 3.0
-    """Added to the log-probability for each word, or Chinese character, of such a phrase."""
+    hotword_boost: NonNegative = 3.0
+    """Added to the log-probability for each word, or Chinese character, of such a phrase. At most 6."""
     score_by: Literal["auto", "word", "char"] = "auto"
     """What an error is counted in. auto is char for mostly Chinese or Japanese references, else word."""
 

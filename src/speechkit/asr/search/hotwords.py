@@ -16,6 +16,8 @@ from speechkit.files import read_lines
 log = logging.getLogger(__name__)
 
 MAX_LETTERS = 2_000_000
+MAX_BOOST = 6.0
+"""Beyond this, hotwords take the place of words that were clearly said."""
 GAP = ord(" ")
 START = 1
 """The state after a word boundary. State 0 is inside a word that starts no phrase."""
@@ -52,7 +54,9 @@ def read_hotwords(path: Path) -> list[str]:
 
 def build_automaton(phrases: Iterable[str], tokenizer: Tokenizer, boost: float) -> Automaton:
     """Match whole words only, and pay `boost` for each word of a phrase."""
-    alphabet = Alphabet(tokenizer)
+    if boost > MAX_BOOST:
+        log.warning("a hotword boost of %g would overwrite other words; using %g", boost, MAX_BOOST)
+    alphabet, boost = Alphabet(tokenizer), min(boost, MAX_BOOST)
     values = _prefix_values(phrases, alphabet)
     prefixes = sorted(values, key=lambda prefix: (len(prefix), prefix))
     number = {prefix: index for index, prefix in enumerate(prefixes)}
