@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from speechkit.cli import ngram, pipeline, transcribe, tts, validate, wer
+from speechkit.cli import ngram, pipeline, report, transcribe, tts, validate, wer
 from speechkit.errors import SpeechkitError
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 pipeline.register(app)
+app.command(epilog=report.EXAMPLE)(report.report)
 transcribe.register(app)
 app.command(epilog=validate.EXAMPLE)(validate.validate)
 app.command(cls=wer.WerCommand, epilog=wer.EXAMPLE)(wer.wer)

@@ -109,9 +109,12 @@ class Invocation:
 
             between = training_settings(self.train_config)
         config = load_config(self._recipe, self.sets, between)
-        work = Path(os.path.abspath(self.work.expanduser()))
-        log.info("recipe %s, experiment %s, in %s", self._recipe, config.name, work)
-        return config, pipeline_steps(config, work)
+        log.info("recipe %s, experiment %s, in %s", self._recipe, config.name, self.folder)
+        return config, pipeline_steps(config, self.folder)
+
+    @property
+    def folder(self) -> Path:
+        return Path(os.path.abspath(self.work.expanduser()))
 
     def arguments(self, step: "Step", force: bool) -> list[str]:
         """The command line that runs one step with these options."""
@@ -127,6 +130,7 @@ class Invocation:
 def _go(
     invocation: Invocation, choose: "Callable[[list[Step]], list[Step]]", force: bool, dry_run: bool
 ) -> None:
+    from speechkit.pipeline.ledger import Record
     from speechkit.pipeline.runner import Runner, title
     from speechkit.stages.execute import run_steps
 
@@ -139,8 +143,18 @@ def _go(
             if verdict.has_work:
                 print(shlex.join(["speechkit", *invocation.arguments(step, force)]), flush=True)
         return
+    scorers, leader = [step for step in selected if step.result], False
+    before = [Record.read(step.record) for step in scorers]
     for result in run_steps(runner, selected, config, lambda step: invocation.arguments(step, force)):
         print(result, flush=True)
+        leader = True  # no other process is given results
+    if leader and before != [Record.read(step.record) for step in scorers]:
+        try:
+            from speechkit.stages.report import write_report
+
+            log.info("report: %s", write_report(config, steps, invocation.folder))
+        except Exception as error:  # the run has succeeded, whatever becomes of its report
+            log.warning("the results are saved, but `speechkit report` failed: %s", error)
 
 
 def run(
