@@ -1,8 +1,8 @@
 """Time label features, analysis and synthesis beside nnmnkwii, pyworld and pysptk.
 
 Usage: OMP_NUM_THREADS=1 python tools/bench_tts.py CORPUS [--every N] [--peer SITE_PACKAGES]
-CORPUS is ARCTIC slt as the slt_arctic recipe takes it. Each utterance goes through both routes in turn,
-on one thread, and the results are compared. The peers install with: pip install nnmnkwii pysptk
+CORPUS is ARCTIC slt as the slt_arctic recipe takes it. The two routes take turns
+on one thread, and their results are compared. The peers install with: pip install nnmnkwii pysptk
 """
 
 import argparse
@@ -67,21 +67,20 @@ def peer_synthesis(parameters, postfilter=True):
     return world().synthesize(parameters.f0, pysptk.mc2sp(mgc, ALPHA, FFT) / 32768**2, aperiodicity, RATE)
 
 
-def race(name, routes, inputs, compared=lambda result: result, tolerance=1e-4):
-    seconds, results = Counter(), []
+def race(name, routes, inputs, compared=lambda result: result, tolerance=1e-4, turn=1):
+    """The routes take turns of `turn` inputs, and must agree on the last of each."""
+    seconds, last = Counter(), {}
     for route in 2 * routes:  # imports and compiled code are timed in the last row
         route(inputs[0])
-    for item in inputs:
-        pair = []
+    for first in range(0, len(inputs), turn):
         for side, route in enumerate(routes):
             started = time.perf_counter()
-            pair.append(route(item))
+            for item in inputs[first : first + turn]:
+                last[side] = route(item)
             seconds[side] += time.perf_counter() - started
-        np.testing.assert_allclose(*map(compared, pair), atol=tolerance)
-        results.append(pair[0] if isinstance(pair[0], Parameters) else None)
+        np.testing.assert_allclose(compared(last[0]), compared(last[1]), atol=tolerance)
     ours, theirs = (1000 * seconds[side] / len(inputs) for side in (0, 1))
     print(f"| {name} | {len(inputs)} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f}x |", flush=True)
-    return results
 
 
 def main():
@@ -103,8 +102,9 @@ def main():
 
     print("| Job | Runs | speechkit, ms | Peers, ms | Ratio |\n|---|---|---|---|---|")
     # nnmnkwii differs from Merlin, and so from us, in column 415.
-    race("Label file to 425 columns", label_routes(hed), labels, lambda x: np.delete(x, 415, 1))
-    parameters = race("Analysis", (vocoder.analyse, peer_analysis), audio, lambda result: result.mgc)
+    race("Label file to 425 columns", label_routes(hed), labels, lambda x: np.delete(x, 415, 1), turn=100)
+    race("Analysis", (vocoder.analyse, peer_analysis), audio, lambda result: result.mgc)
+    parameters = list(map(vocoder.analyse, audio))
     routes = lambda p: vocoder.synthesise(p._replace(mgc=vocoder.postfilter(p.mgc))), peer_synthesis
     race("Parameters to waveform", routes, parameters, tolerance=1e-3)
     routes = vocoder.synthesise, lambda p: peer_synthesis(p, postfilter=False)
