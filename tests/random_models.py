@@ -25,6 +25,8 @@ def random_model(units="▁ABCDE", loss=None, **encoder):
 def warble(seconds, seed=0, rate=16000):
     """A tone that changes its pitch and level every 80 ms, over faint noise."""
     random, count = np.random.default_rng(seed), round(seconds * rate)
-    pitch, level = random.uniform(0.05, 1, (2, count // (rate * 2 // 25) + 1)).repeat(rate * 2 // 25, 1)[:, :count]
+    pitch, level = random.uniform(0.05, 1, (2, count // (rate * 2 // 25) + 1)).repeat(rate * 2 // 25, 1)[
+        :, :count
+    ]
     wave = np.sin(np.cumsum(pitch * 20000 / rate)) * level * 8000 + random.normal(0, 10, count)
     return wave.astype(np.int16)

@@ -55,12 +55,20 @@ def accuracy(recognizer, waves, texts, spans, path):
     print(f"WER: separate files {separate.counts.wer:.2f} %, one recording {whole.counts.wer:.2f} %")
     # Words are matched by text alone, so that their times are put to the test.
     words = found.words
-    matcher = difflib.SequenceMatcher(None, [s[0] for s in said], [w.text.upper() for w in words], autojunk=False)
+    matcher = difflib.SequenceMatcher(
+        None, [s[0] for s in said], [w.text.upper() for w in words], autojunk=False
+    )
     pairs = {j + k: said[i + k] for i, j, size in matcher.get_matching_blocks() for k in range(size)}
-    inside = np.mean([start <= words[j].start and words[j].end <= end for j, (_, start, end) in pairs.items()])
-    right, wrong = ([w.confidence for j, w in enumerate(words) if (j in pairs) == kind] for kind in (True, False))
+    inside = np.mean(
+        [start <= words[j].start and words[j].end <= end for j, (_, start, end) in pairs.items()]
+    )
+    right, wrong = (
+        [w.confidence for j, w in enumerate(words) if (j in pairs) == kind] for kind in (True, False)
+    )
     print(f"{inside:.1%} of {len(right)} right words lie wholly inside their own utterance")
-    print(f"mean confidence: right {np.mean(right):.2f}, wrong {np.mean(wrong):.2f}; ROC area {roc_area(right, wrong):.3f}")
+    print(
+        f"mean confidence: right {np.mean(right):.2f}, wrong {np.mean(wrong):.2f}; ROC area {roc_area(right, wrong):.3f}"
+    )
 
 
 def memory(model, path, hours):
@@ -78,7 +86,9 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--noise", type=float, default=3, help="in the pauses, in 16-bit steps")
-    parser.add_argument("--memory-hours", type=float, nargs="+", help="measure memory instead, at these lengths")
+    parser.add_argument(
+        "--memory-hours", type=float, nargs="+", help="measure memory instead, at these lengths"
+    )
     options = parser.parse_args()
     waves = {key: read_audio(audio, RATE) for key, audio in find_audio([options.folder / "wav.scp"])}
     with tempfile.TemporaryDirectory() as scratch:
@@ -88,7 +98,9 @@ def main():
             if options.memory_hours:
                 memory(options.model, path, hours)
             else:
-                accuracy(Recognizer.load(options.model), waves, read_texts(options.folder / "text"), spans, path)
+                accuracy(
+                    Recognizer.load(options.model), waves, read_texts(options.folder / "text"), spans, path
+                )
 
 
 if __name__ == "__main__":

@@ -18,7 +18,9 @@ WAVES = [warble(seconds, seed) for seed, seconds in enumerate([1, 6, 0.01, 2.3, 
 @pytest.fixture
 def load(tmp_path):
     random_model().save(tmp_path / "final.pt")
-    return lambda device, **settings: Recognizer.load(tmp_path, device=device, **{"precision": "fp32"} | settings)
+    return lambda device, **settings: Recognizer.load(
+        tmp_path, device=device, **{"precision": "fp32"} | settings
+    )
 
 
 def timed(transcript):
@@ -27,7 +29,11 @@ def timed(transcript):
 
 @pytest.mark.parametrize(
     "settings",
-    [*({"mode": mode} for mode in get_args(Mode)), {"mode": "attention", "ctc_guidance": 0}, {"hotwords": ["AB"]}],
+    [
+        *({"mode": mode} for mode in get_args(Mode)),
+        {"mode": "attention", "ctc_guidance": 0},
+        {"hotwords": ["AB"]},
+    ],
 )
 @pytest.mark.parametrize("batch_size", [1, 32])
 def test_float32_gives_the_cpus_words_and_times(load, settings, batch_size):

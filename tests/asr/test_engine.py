@@ -20,7 +20,9 @@ MODES = get_args(Mode)
 
 
 def engine(model=None, **settings):
-    return Engine(model or random_model(), DecodeConfig(**{"precision": "fp32"} | settings), torch.device("cpu"))
+    return Engine(
+        model or random_model(), DecodeConfig(**{"precision": "fp32"} | settings), torch.device("cpu")
+    )
 
 
 @pytest.mark.parametrize("encoder", [{}, {"causal": False}, {"type": "transformer", "positions": "abs_pos"}])
@@ -38,15 +40,21 @@ def test_text_does_not_depend_on_the_batch(encoder, monkeypatch):
 @pytest.mark.parametrize("activation", ["swish", "relu", "gelu"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
 def test_the_prepared_network_computes_what_the_model_does(activation, precision, tolerance):
-    model, wave = random_model(activation=activation), warble(1)
+    model, wave = random_model(activation=activation, hidden=8192), warble(6)
     ready = engine(model, precision=precision)
     features = ready.fbank(torch.from_numpy(wave)[None])
     expected, _ = model.network.encoder(features, torch.tensor([features.size(1)]))
-    torch.testing.assert_close(ready.map([wave], lambda batch: batch.frames)[0], expected[0], atol=tolerance, rtol=0)
+    torch.testing.assert_close(
+        ready.map([wave], lambda batch: batch.frames)[0], expected[0], atol=tolerance, rtol=0
+    )
 
 
 def test_batches_on_several_threads_give_the_same_and_leave_the_thread_count():
-    ready, waves, threads = engine(batch_size=1), [warble(1, seed) for seed in range(5)], torch.get_num_threads()
+    ready, waves, threads = (
+        engine(batch_size=1),
+        [warble(1, seed) for seed in range(5)],
+        torch.get_num_threads(),
+    )
     try:
         texts = []
         for count in 1, 2:
@@ -86,7 +94,11 @@ def streamed(recognizer, wave, sizes, rate=16000, **options):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize(
     ("encoder", "chunk", "left"),
-    [({}, 16, -1), ({"positions": "rope"}, 4, 2), ({"type": "transformer", "positions": "abs_pos", "subsampling": 6}, 1, 0)],
+    [
+        ({}, 16, -1),
+        ({"positions": "rope"}, 4, 2),
+        ({"type": "transformer", "positions": "abs_pos", "subsampling": 6}, 1, 0),
+    ],
 )
 def test_a_stream_equals_the_chunk_masked_pass(mode, encoder, chunk, left):
     recognizer = Recognizer(engine(random_model(**encoder), modes=[mode], chunk_size=chunk, left_chunks=left))

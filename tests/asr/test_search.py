@@ -56,7 +56,9 @@ def searched(log_probs, beam, hotwords=None, piece=1000):
 
 
 def forward_score(decoder, frames, units):
-    log_probs = decoder(torch.tensor([[2, *units]]), frames[None], torch.tensor([len(frames)]))[0].log_softmax(1)
+    log_probs = decoder(torch.tensor([[2, *units]]), frames[None], torch.tensor([len(frames)]))[
+        0
+    ].log_softmax(1)
     return float(log_probs[range(len(units) + 1), [*units, 2]].sum())
 
 
@@ -89,10 +91,14 @@ def test_a_narrow_beam_holds_distinct_prefixes_however_it_is_fed(seed):
 def test_rescoring_over_shared_prefixes_equals_the_forward_pass():
     decoder, random = random_model().network.decoder, np.random.default_rng(0)
     encoded = Encoded(torch.randn(4, 9, 32), torch.tensor([9, 2, 5, 1]), None)
-    groups = [[tuple(random.integers(3, 5, random.integers(6)).tolist()) for _ in range(n)] for n in (9, 1, 6)]
+    groups = [
+        [tuple(random.integers(3, 5, random.integers(6)).tolist()) for _ in range(n)] for n in (9, 1, 6)
+    ]
     scores = decoder_scores(decoder, encoded, [*groups, [()]], 2, 2)
     for row, group in enumerate([*groups, [()]]):
-        expected = [forward_score(decoder, encoded.frames[row, : encoded.lengths[row]], units) for units in group]
+        expected = [
+            forward_score(decoder, encoded.frames[row, : encoded.lengths[row]], units) for units in group
+        ]
         assert scores[row, : len(group)] == pytest.approx(expected, abs=1e-4)
 
 
@@ -114,7 +120,9 @@ def test_attention_search_with_a_full_beam_scores_every_sequence(seed, guidance)
             if not guidance or units in ctc:
                 attention = forward_score(model.network.decoder, encoded.frames[row, :length], units)
                 expected[units] = (1 - guidance) * attention + (guidance and guidance * ctc[units])
-        assert {h.units: h.score for h in found[row] if len(h.units) < length} == pytest.approx(expected, abs=1e-3)
+        assert {h.units: h.score for h in found[row] if len(h.units) < length} == pytest.approx(
+            expected, abs=1e-3
+        )
 
 
 def test_ctc_guidance_carries_an_untrained_decoder_through_long_audio():
@@ -122,7 +130,9 @@ def test_ctc_guidance_carries_an_untrained_decoder_through_long_audio():
     path = torch.tensor([[unit, 0, 0] for unit in units]).flatten()
     log_probs = (12.0 * torch.nn.functional.one_hot(path, 9)).log_softmax(1)
     encoded = Encoded(torch.randn(1, 450, 32), torch.tensor([450]), log_probs[None])
-    guided, plain = (attention_search(model.network.decoder, encoded, model.tokenizer, 4, g)[0][0] for g in (0.7, 0))
+    guided, plain = (
+        attention_search(model.network.decoder, encoded, model.tokenizer, 4, g)[0][0] for g in (0.7, 0)
+    )
     assert guided.units == tuple(units)
     assert plain.units != tuple(units)
 
@@ -142,7 +152,11 @@ def test_viterbi_finds_the_best_path_and_posterior_sums_them_all(seed):
 
 
 def test_viterbi_squeezes_repeats_into_too_few_frames():
-    assert best_path(random_log_probs(0, 3, 3).numpy(), np.array([1, 1, 1]), 0).tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert best_path(random_log_probs(0, 3, 3).numpy(), np.array([1, 1, 1]), 0).tolist() == [
+        [0, 0],
+        [1, 1],
+        [2, 2],
+    ]
 
 
 def reward(automaton, units):
@@ -180,13 +194,18 @@ def test_hotword_search_equals_brute_force_plus_a_count_of_matches(seed):
     tokenizer, log_probs = Tokenizer([*SPECIAL, *"北京"]), (random_log_probs(seed, 4, 5) / 2).log_softmax(1)
     log_probs[:, 2] = -30  # <sos/eos>
     found = searched(log_probs, 400, build_automaton(["北京"], tokenizer, 2.0))
-    expected = {u: s + 4 * tokenizer.decode(u).count("北京") for u, s in all_labellings(log_probs).items() if 2 not in u}
+    expected = {
+        u: s + 4 * tokenizer.decode(u).count("北京")
+        for u, s in all_labellings(log_probs).items()
+        if 2 not in u
+    }
     assert {h.units: h.score for h in found} == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("boost", [3, 10, 100, 1000])
 @pytest.mark.parametrize(
-    ("heard", "meant", "rival"), [("KAT SAT ON A MAT", "CAT SAT ON A MAT", "CAT SAT OFF"), ("背京的天气好", "北京的天气好", "北京的人")]
+    ("heard", "meant", "rival"),
+    [("KAT SAT ON A MAT", "CAT SAT ON A MAT", "CAT SAT OFF"), ("背京的天气好", "北京的天气好", "北京的人")],
 )
 def test_a_strong_boost_mends_the_hotword_and_spares_the_rest(boost, heard, meant, rival):
     tokenizer = Tokenizer([*SPECIAL, *sorted({*heard, *meant, *rival, "▁"} - {" "})])

@@ -57,7 +57,9 @@ def test_the_imported_model_gives_wenets_numbers_and_hypotheses(real_data, speec
     assert abs(engine.fbank(torch.from_numpy(wave)[None]).numpy() - theirs["fbank"]).max() < 1e-3
     assert abs(encoded.frames.numpy() - theirs["encoder_out"]).max() < 1e-3
     assert abs(encoded.log_probs.numpy() - theirs["ctc_logp"]).max() < 1e-3
-    texts = decode_entries(model, AS_WENET, CPU, [Entry(key, "", audio, None) for key, audio in sounds.items()])
+    texts = decode_entries(
+        model, AS_WENET, CPU, [Entry(key, "", audio, None) for key, audio in sounds.items()]
+    )
     for mode in AS_WENET.modes:
         lines = read_texts(expected / f"{mode}.txt")
         assert len(lines) == 130
@@ -94,7 +96,9 @@ def test_an_old_folder_gives_the_same_weights_with_sos_last(folder):
 
 
 def test_bpe_units_spell_as_in_wenet(folder):
-    learnt = learn(["ENTER SIX ONE 你好 ERASE NINE"] * 9, TokenConfig(type="mixed", vocab_size=25), TextConfig())
+    learnt = learn(
+        ["ENTER SIX ONE 你好 ERASE NINE"] * 9, TokenConfig(type="mixed", vocab_size=25), TextConfig()
+    )
     assert len(learnt) == 30
     (folder / "units.txt").write_text(learnt.table(), "utf-8")
     (folder / "unigram.model").write_bytes(learnt.pieces)
@@ -128,7 +132,12 @@ def test_what_cannot_be_imported_is_named(folder, section, key, value, named):
 def test_a_checkpoint_that_holds_code_or_is_cut_short_is_refused(folder):
     whole = (folder / "final.pt").read_bytes()
     torch.save({"weight": print}, folder / "final.pt")
-    for content in (folder / "final.pt").read_bytes(), whole[: len(whole) // 2], b"", b"version https://git-lfs":
+    for content in (
+        (folder / "final.pt").read_bytes(),
+        whole[: len(whole) // 2],
+        b"",
+        b"version https://git-lfs",
+    ):
         (folder / "final.pt").write_bytes(content)
         with pytest.raises(SpeechkitError, match="not a WeNet checkpoint"):
             import_wenet(folder)
@@ -137,14 +146,30 @@ def test_a_checkpoint_that_holds_code_or_is_cut_short_is_refused(folder):
 def test_a_training_config_replaces_the_recipes_settings(real_data):
     config = load_config("an4", [], training_settings(real_data / "wenet_aishell/train.yaml"))
     encoder, train = config.model.encoder, config.train
-    assert (config.model.width, encoder.blocks, encoder.kernel, encoder.conv_norm) == (256, 12, 15, "batch_norm")
-    assert (encoder.positions, encoder.subsampling_channels, config.model.decoder.reverse_blocks) == ("rel_pos", None, 0)
-    assert (train.optimizer, train.schedule, train.lr, train.warmup_steps) == ("adam", "warmuplr", 0.002, 25000)
+    assert (config.model.width, encoder.blocks, encoder.kernel, encoder.conv_norm) == (
+        256,
+        12,
+        15,
+        "batch_norm",
+    )
+    assert (encoder.positions, encoder.subsampling_channels, config.model.decoder.reverse_blocks) == (
+        "rel_pos",
+        None,
+        0,
+    )
+    assert (train.optimizer, train.schedule, train.lr, train.warmup_steps) == (
+        "adam",
+        "warmuplr",
+        0.002,
+        25000,
+    )
     assert (train.max_epoch, train.accum_grad, train.batch_size, train.adapt) == (240, 4, 16, False)
     assert (config.augment.dither, config.augment.substitutions, config.augment.tempo) == (0.1, 0, 0)
 
 
-@pytest.mark.skipif("SPEECHKIT_WENET_PYTHON" not in os.environ, reason="needs WeNet: set SPEECHKIT_WENET_PYTHON")
+@pytest.mark.skipif(
+    "SPEECHKIT_WENET_PYTHON" not in os.environ, reason="needs WeNet: set SPEECHKIT_WENET_PYTHON"
+)
 def test_random_weights_agree_with_wenet_itself(tmp_path):
     variants = [
         ("conformer", "transformer", {"cnn_module_norm": "batch_norm"}),
@@ -157,17 +182,32 @@ def test_random_weights_agree_with_wenet_itself(tmp_path):
     for number, (encoder, decoder, options) in enumerate(variants):
         (folder := tmp_path / str(number)).mkdir()
         reverse = decoder == "bitransformer"
-        config = {"encoder": encoder, "encoder_conf": sizes | {"output_size": 32} | options, "decoder": decoder}
+        config = {
+            "encoder": encoder,
+            "encoder_conf": sizes | {"output_size": 32} | options,
+            "decoder": decoder,
+        }
         config |= {"decoder_conf": sizes | ({"r_num_blocks": 1} if reverse else {}), "cmvn": "global_cmvn"}
         config |= {"cmvn_conf": {"is_json_cmvn": True}, "input_dim": 80, "output_dim": 12}
-        (folder / "train.yaml").write_text(yaml.safe_dump(config | {"model_conf": {"reverse_weight": 0.3 * reverse}}))
-        (folder / "global_cmvn").write_text(json.dumps({"mean_stat": [12] * 80, "var_stat": [150] * 80, "frame_num": 1}))
+        (folder / "train.yaml").write_text(
+            yaml.safe_dump(config | {"model_conf": {"reverse_weight": 0.3 * reverse}})
+        )
+        (folder / "global_cmvn").write_text(
+            json.dumps({"mean_stat": [12] * 80, "var_stat": [150] * 80, "frame_num": 1})
+        )
         units = ["<blank>", "<unk>", *"ABCDEFGHI", "<sos/eos>"]
         (folder / "units.txt").write_text("".join(f"{unit} {i}\n" for i, unit in enumerate(units)))
-        request = {"folder": str(folder), "wavs": [str(tmp_path / "a.wav")], "batch": 1, "dump": str(folder / "out.npz")}
+        request = {
+            "folder": str(folder),
+            "wavs": [str(tmp_path / "a.wav")],
+            "batch": 1,
+            "dump": str(folder / "out.npz"),
+        }
         requests += [json.dumps(request | {"mode": mode}) for mode in AS_WENET.modes]
     command = [os.environ["SPEECHKIT_WENET_PYTHON"], Path(__file__).parents[2] / "tools/wenet_decode.py"]
-    printed = subprocess.run(command, input="\n".join(requests), capture_output=True, text=True, check=True).stdout
+    printed = subprocess.run(
+        command, input="\n".join(requests), capture_output=True, text=True, check=True
+    ).stdout
     answers = (json.loads(line)["units"][0] for line in printed.splitlines() if line.startswith("{"))
     for number in range(len(variants)):
         engine = Engine(import_wenet(tmp_path / str(number)), AS_WENET, CPU)
@@ -176,4 +216,6 @@ def test_random_weights_agree_with_wenet_itself(tmp_path):
         assert abs(encoded.log_probs.numpy() - theirs["log_probs"]).max() < 1e-3
         for mode, (best,) in engine.map([wave], engine.search)[0].items():
             wenets = next(answers)
-            assert list(best.units) == wenets or (mode == "attention" and 0 in wenets)  # ours never emits a blank
+            assert list(best.units) == wenets or (
+                mode == "attention" and 0 in wenets
+            )  # ours never emits a blank

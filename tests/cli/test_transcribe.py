@@ -77,7 +77,9 @@ def test_subtitles_go_to_files_that_are_never_overwritten(speechkit, model, talk
     (tmp_path / "hot.txt").write_bytes("\ufeffYellow door\r\n\r\n".encode())
     command = "transcribe", model, tmp_path / "talk.wav", "--format", "srt", "-o", tmp_path / "out"
     speechkit(*command, "--hotwords", tmp_path / "hot.txt", env=os.environ | {"LC_ALL": "C"})
-    cues = re.findall(r"(\d+)\n[\d:]{8},\d{3} --> [\d:]{8},\d{3}\n(.+)\n\n", (tmp_path / "out/talk.srt").read_text())
+    cues = re.findall(
+        r"(\d+)\n[\d:]{8},\d{3} --> [\d:]{8},\d{3}\n(.+)\n\n", (tmp_path / "out/talk.srt").read_text()
+    )
     assert [int(number) for number, _ in cues] == list(range(1, len(cues) + 1))
     assert wer(talk[1], " ".join(line for _, line in cues)) < 10
     assert "exists" in speechkit(*command, status=1).stderr
@@ -85,7 +87,9 @@ def test_subtitles_go_to_files_that_are_never_overwritten(speechkit, model, talk
 
 def test_json_has_words_and_distinct_alternatives(speechkit, model, spoken, tmp_path):
     soundfile.write(tmp_path / "a.wav", spoken[0][0], 16000)
-    found = json.loads(speechkit("transcribe", model, tmp_path / "a.wav", "--format", "json", "--nbest", 3).stdout)
+    found = json.loads(
+        speechkit("transcribe", model, tmp_path / "a.wav", "--format", "json", "--nbest", 3).stdout
+    )
     assert " ".join(word["text"] for word in found["words"]) == found["text"] != ""
     texts, scores = zip(*(other.values() for other in found["segments"][0]["nbest"]), strict=True)
     assert texts[0] == found["text"] and len(set(texts)) == 3 and list(scores) == sorted(scores, reverse=True)
@@ -97,7 +101,10 @@ def test_a_long_recording_has_its_words_at_their_times(model, talk, mode):
     found = Recognizer.load(model, mode=mode).transcribe(wave, 16000)
     assert wer(text, found.text) < 10
     said = set(zip(text.split(), spans, strict=True))
-    inside = [any(w.text == word and a - 0.02 <= w.start < w.end <= b + 0.02 for word, (a, b) in said) for w in found.words]
+    inside = [
+        any(w.text == word and a - 0.02 <= w.start < w.end <= b + 0.02 for word, (a, b) in said)
+        for w in found.words
+    ]
     assert np.mean(inside) > 0.9
     assert np.median([word.confidence for word in found.words]) > 0.7
 
@@ -132,7 +139,8 @@ def test_the_align_command_reads_a_file_and_doubts_a_wrong_word(speechkit, model
 
 
 @pytest.mark.parametrize(
-    ("seconds", "text", "message"), [(1, "one " * 99, "cannot fit"), (1, "...", "no words"), (3600, "one " * 9000, "in parts")],
+    ("seconds", "text", "message"),
+    [(1, "one " * 99, "cannot fit"), (1, "...", "no words"), (3600, "one " * 9000, "in parts")],
     ids=["too much text", "no words", "too large"],
 )
 def test_an_impossible_alignment_is_refused(recognizer, seconds, text, message):
@@ -164,7 +172,10 @@ def test_a_key_cannot_lead_out_of_the_output_folder(speechkit, model, tmp_path):
 def test_text_stays_text_in_subtitles_and_textgrids():
     words = Word('"<b>"', 3661.5, 3662.0, 1), Word("你", 3663.0, 3663.25, 1), Word("好", 3663.25, 3663.5, 1)
     transcript = Transcript("a", 3664.0, (Segment("", 0, 3664, words),))
-    assert as_srt(transcript) == '1\n01:01:01,500 --> 01:01:02,000\n"‹b›"\n\n2\n01:01:03,000 --> 01:01:03,500\n你好\n\n'
+    assert (
+        as_srt(transcript)
+        == '1\n01:01:01,500 --> 01:01:02,000\n"‹b›"\n\n2\n01:01:03,000 --> 01:01:03,500\n你好\n\n'
+    )
     intervals = re.findall(r'xmin = (\S+)\s+xmax = (\S+)\s+text = "(.*)"', as_textgrid(transcript))
     assert [text for _, _, text in intervals] == ["", '""<b>""', "", "你", "好", ""]
     assert [start for start, _, _ in intervals] + ["3664.0"] == ["0.0"] + [end for _, end, _ in intervals]

@@ -56,7 +56,7 @@ class Engine:
         if first_pass and (phrases or fusion):
             raise ConfigError("a graph search takes neither hotwords nor a second language model")
         self.hotwords = build_automaton(phrases, self.tokenizer, config.hotword_boost) if phrases else None
-        self.dtype = inference_dtype(config.precision, device)
+        self.dtype = inference_dtype(config, model.config, device)
         self.fbank, self.network = (
             Fbank(model.features).to(device),
             prepared(model.network, device, self.dtype),

@@ -7,10 +7,14 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from speechkit.asr.model.layers import FeedForward
 from speechkit.asr.model.network import Network
+from speechkit.asr.model.subsampling import Subsampling
+from speechkit.config.decode import DecodeConfig
+from speechkit.config.model import ModelConfig
 from speechkit.training.hardware import choose_dtype
 
 T = TypeVar("T")
@@ -18,12 +22,18 @@ U = TypeVar("U")
 
 MAX_WORKERS = 8
 """More would mostly wait for the interpreter's lock."""
+SLICE = 64
+"""Encoder frames that are subsampled at a time."""
+LARGE = 1 << 18
+"""Weights from which a linear layer gains enough from bfloat16."""
 _FUSED = {nn.SiLU: "swish", nn.ReLU: "relu"}
 
 
-def inference_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """Never float16, which a network that was trained in another type can overflow."""
-    dtype = choose_dtype(precision, device)
+def inference_dtype(config: DecodeConfig, model: ModelConfig, device: torch.device) -> torch.dtype:
+    """Rounding can flip a near-tie, so auto rounds only where that pays: a small network's time goes into
+    any beam search. Never float16, which a network that was trained in another type can overflow."""
+    pays = model.width * model.encoder.hidden >= LARGE or config.modes == ("ctc_greedy_search",)
+    dtype = choose_dtype(config.precision, device) if pays or config.precision != "auto" else torch.float32
     return torch.float32 if dtype == torch.float16 else dtype
 
 
@@ -43,21 +53,61 @@ class _PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, self.activation, [], "")
 
 
+class _PackedSubsampling(nn.Module):
+    """Subsampling through oneDNN, over the rows of a batch end to end, in slices of one size.
+
+    A whole batch's activations would be the largest tensors by far, and each of another size: they would
+    miss the cache and fragment the heap.
+    """
+
+    def __init__(self, whole: Subsampling, bins: int) -> None:
+        super().__init__()
+        self.rate, self.context, self.frames = whole.rate, whole.context, whole.frames
+        self.project = whole.project
+        self.layers = []
+        layers: Any = whole.convolutions
+        size = [1, 1, (SLICE - 1) * self.rate + self.context, bins]
+        for layer in layers:
+            shape = [0, 0], layer.stride, [1, 1], 1
+            packed = torch.ops.mkldnn._reorder_convolution_weight(layer.weight, *shape, size)
+            size = [
+                1,
+                layer.out_channels,
+                *((n - layer.kernel_size[0]) // layer.stride[0] + 1 for n in size[2:]),
+            ]
+            self.layers.append((packed, layer.bias, *shape))
+
+    def forward(self, features: Tensor) -> Tensor:
+        batch, length, bins = features.shape
+        places, hop, overlap = -(-length // self.rate), SLICE * self.rate, self.context - self.rate
+        if batch == 1 and places <= SLICE:
+            return self.project(self._convolve(features))
+        line = F.pad(features, (0, 0, 0, places * self.rate - length)).view(1, -1, bins)
+        line = F.pad(line, (0, 0, 0, -line.size(1) % hop + overlap))
+        starts = range(0, line.size(1) - overlap, hop)
+        x = torch.cat([self.project(self._convolve(line[:, at : at + hop + overlap])) for at in starts], 1)
+        return x[0, : batch * places].view(batch, places, -1)[:, : (length - overlap) // self.rate]
+
+    def _convolve(self, features: Tensor) -> Tensor:
+        x = features.unsqueeze(3).permute(0, 3, 1, 2)
+        for layer in self.layers:
+            x = torch.ops.mkldnn._convolution_pointwise(x.to(layer[0].dtype), *layer, "relu", [], "")
+        return x.permute(0, 2, 3, 1).flatten(2)
+
+
 def prepared(network: Network, device: torch.device, dtype: torch.dtype) -> Network:
     """A private copy, to be called inside `inferring`.
 
-    Only the feed-forward layers and the inner subsampling convolutions take `dtype`. They are four fifths of
-    the arithmetic, while rounding the other layers would cause four fifths of the error.
+    Only the inner subsampling convolutions and large feed-forward layers take `dtype`. They are most of the
+    arithmetic, while rounding the other layers would cause most of the error.
     """
     network = copy.deepcopy(network).eval().requires_grad_(False).to(device)
     subsampling = network.encoder.subsampling
     feed_forwards = [module for module in network.modules() if isinstance(module, FeedForward)]
-    for layer in (
-        *subsampling.convolutions[1:],
-        *(part for ff in feed_forwards for part in (ff.up, ff.down)),
-    ):
-        layer.to(dtype, memory_format=torch.channels_last).register_forward_pre_hook(_cast_input)
-    subsampling.project.register_forward_pre_hook(_cast_input)
+    large = [part for ff in feed_forwards for part in (ff.up, ff.down) if part.weight.numel() >= LARGE]
+    for layer in (*subsampling.convolutions[1:], *large):
+        layer.to(dtype).register_forward_pre_hook(_cast_input)
+    subsampling.to(memory_format=torch.channels_last).project.register_forward_pre_hook(_cast_input)
     if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
         for parent in list(network.modules()):
             for name, layer in list(parent.named_children()):
@@ -66,6 +116,7 @@ def prepared(network: Network, device: torch.device, dtype: torch.dtype) -> Netw
         for ff in feed_forwards:
             if fused := _FUSED.get(type(ff.activation)):
                 ff.up.activation, ff.activation = fused, nn.Identity()  # type: ignore[assignment]
+        network.encoder.subsampling = _PackedSubsampling(subsampling, len(network.encoder.mean))  # type: ignore[assignment]
     return network
 
 

@@ -40,7 +40,7 @@ class DecodeConfig(Section):
     left_chunks: Annotated[int, Field(ge=-1)] = -1
     """Earlier chunks in view; -1 for all."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """bf16 applies to the widest layers only. auto is bf16 where the hardware has it, else fp32."""
+    """bf16 rounds the widest layers only. auto uses it where it is native and saves much time."""
     max_seconds: Annotated[float, Field(ge=2, le=300)] = 40.0
     """Longer audio is cut at its pauses. `transcribe` has a default to suit the model's training data."""
     hotwords: Path | None = None
