@@ -34,8 +34,11 @@ def write_report(config: Any, steps: Sequence[Step], work: Path) -> Path:
     with lock(home / ".ledger" / "report.lock", str(path)):
         path.unlink(missing_ok=True)
         stages = history.stages(steps)
-        template, content = ("voice.html", _voice) if config.pipeline == "tts" else ("recognition.html", _asr)
-        write_page(path, template, {"name": config.name, "stages": stages, **content(config, stages, work)})
+        if config.pipeline == "tts":
+            template, content = "voice.html", _voice(config, stages, work)
+        else:
+            template, content = "recognition.html", _asr(config, stages, work)
+        write_page(path, template, {"name": config.name, "stages": stages, **content})
     for stage in stages.values():
         if stage.step.result and stage.behind:
             log.warning("the report marks %s as out of date; `speechkit status` says why", stage.step.name)
