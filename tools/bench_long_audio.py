@@ -66,9 +66,8 @@ def accuracy(recognizer, waves, texts, spans, path):
         [w.confidence for j, w in enumerate(words) if (j in pairs) == kind] for kind in (True, False)
     )
     print(f"{inside:.1%} of {len(right)} right words lie wholly inside their own utterance")
-    print(
-        f"mean confidence: right {np.mean(right):.2f}, wrong {np.mean(wrong):.2f}; ROC area {roc_area(right, wrong):.3f}"
-    )
+    print(f"mean confidence: right {np.mean(right):.2f}, wrong {np.mean(wrong):.2f}")
+    print(f"ROC area {roc_area(right, wrong):.3f}")
 
 
 def memory(model, path, hours):

@@ -82,6 +82,8 @@ def transcribe(
         raise ConfigError("--nbest needs --format json")
     if output_dir:
         _check_targets(output_dir, [key + SUFFIXES[format_] for key, _ in sources])
+    # Nearly every batch has a new shape, so oneDNN's default of 1,024 compiled kernels only costs memory.
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
 
     from speechkit.asr.recognizer import Recognizer
 
