@@ -53,7 +53,7 @@ class _PackedLinear(nn.Module):
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, self.activation, [], "")
 
 
-class _PackedSubsampling(nn.Module):
+class _PackedSubsampling:
     """Subsampling through oneDNN, over the rows of a batch end to end, in slices of one size.
 
     A whole batch's activations would be the largest tensors by far, and each of another size: they would
@@ -61,9 +61,7 @@ class _PackedSubsampling(nn.Module):
     """
 
     def __init__(self, whole: Subsampling, bins: int) -> None:
-        super().__init__()
-        self.rate, self.context, self.frames = whole.rate, whole.context, whole.frames
-        self.project = whole.project
+        self.rate, self.context, self.project = whole.rate, whole.context, whole.project
         self.layers = []
         layers: Any = whole.convolutions
         size = [1, 1, (SLICE - 1) * self.rate + self.context, bins]
@@ -116,7 +114,8 @@ def prepared(network: Network, device: torch.device, dtype: torch.dtype) -> Netw
         for ff in feed_forwards:
             if fused := _FUSED.get(type(ff.activation)):
                 ff.up.activation, ff.activation = fused, nn.Identity()  # type: ignore[assignment]
-        network.encoder.subsampling = _PackedSubsampling(subsampling, len(network.encoder.mean))  # type: ignore[assignment]
+        packed = _PackedSubsampling(subsampling, len(network.encoder.mean))
+        subsampling.forward = packed.forward  # type: ignore[method-assign]
     return network
 
 
