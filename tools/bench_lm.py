@@ -102,7 +102,7 @@ def search(options, scratch):
     print(f"{len(Fst.read(options.graph / 'TLG.fst').arcs):,} arcs, {sum(map(len, posteriors)):,} frames")
 
     def speechkit(**settings):
-        config = SearchConfig(word_penalty=0, unknown_penalty=0, **limits, **settings)
+        config = SearchConfig(acoustic_scale=1, word_penalty=0, **limits, **settings)
         return lambda: [ours(log_probs, config)[0].words for log_probs in posteriors]
 
     def kaldi():
@@ -115,7 +115,7 @@ def search(options, scratch):
         decoder = kaldi_decoder.FasterDecoder(fst, kaldi_decoder.FasterDecoderOptions(**limits))
         jobs = {
             "Kaldi FasterDecoder": lambda: list(kaldi()),
-            "speechkit, same work": speechkit(nbest=1, blank_skip=1),
+            "speechkit, same work": speechkit(nbest=1, blank_skip=1, strict_repeats=False),
             "speechkit, defaults": speechkit(),
         }
         print(limits)

@@ -38,11 +38,11 @@ sys.modules["speechkit"] = None
 extra = {"units.txt": ""}
 model, features = torch.jit.load("final.zip", _extra_files=extra), torch.load("features.pt")
 rate, context, chunk = model.subsampling_rate(), model.right_context() + 1, 4
-attention = convolution = torch.zeros(0, 0, 0, 0)
+caches = [torch.zeros(0, 0, 0, 0)] * 2
 frames, offset = [], 0
 while features.size(1) >= context:
     window, features = features[:, : (chunk - 1) * rate + context], features[:, chunk * rate :]
-    out, attention, convolution = model.forward_encoder_chunk(window, offset, 2 * chunk, attention, convolution)
+    out, *caches = model.forward_encoder_chunk(window, offset, 2 * chunk, *caches)
     frames.append(out)
     offset += out.size(1)
 frames, sos = torch.cat(frames, 1), model.sos_symbol()

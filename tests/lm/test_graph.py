@@ -23,7 +23,7 @@ from speechkit.lm.text import Text
 
 LETTERS = Tokenizer([*SPECIAL, *"ABCO▁"], text=TextConfig(case="upper"))
 ENGLISH = ["A AB ABC", "AB BOO A", "CAB A", "BOO BO", "A AB ABC", "CAB ab", "C A B"]
-WIDE = {"beam": 1000, "max_active": 10**6, "blank_skip": 1, "unknown_penalty": 0}
+WIDE = {"beam": 1000, "max_active": 10**6, "blank_skip": 1, "word_penalty": 0}
 
 
 def build(folder, lines, tokenizer=LETTERS, order=3, **settings):
@@ -73,7 +73,9 @@ def test_a_wide_beam_finds_openfsts_shortest_path(folder, english, seed):
     log_probs = noisy(seed, 1 + 3 * seed)
     labels, cost = openfst_best(folder, 0.7 * log_probs)
     for nbest in 1, 5:
-        path = english(log_probs, SearchConfig(**WIDE, acoustic_scale=0.7, nbest=nbest))[0]
+        path = english(
+            log_probs, SearchConfig(**WIDE, acoustic_scale=0.7, nbest=nbest, strict_repeats=False)
+        )[0]
         assert (list(path.words), path.cost) == (labels, pytest.approx(cost, abs=1e-3))
 
 
@@ -82,20 +84,23 @@ def test_the_nbest_list_equals_brute_force(tmp_path, seed):
     """Scores every sentence with the n-gram model itself, so the graph's weights are checked too."""
     searcher = build(tmp_path, ["A AB", "B A A", "AB BB", "A B"], order=2, unknown_words=False)
     model, log_probs, expected = arpa.read(tmp_path / "lm.arpa"), noisy(seed, 7), {}
-    for sentence in (s for n in range(5) for s in itertools.product(["A", "B", "AB", "BB"], repeat=n)):
-        labels = [0, *(label for unit in LETTERS.encode(" ".join(sentence)) for label in (unit, 0))]
+    sentences = (s for n in range(5) for s in itertools.product(["A", "B", "AB", "BB"], repeat=n))
+    for sentence, before, after in itertools.product(sentences, ("", "▁"), ("", "▁")):
+        units = tuple(LETTERS.ids[c] for c in before + "▁".join(sentence) + after * bool(sentence))
+        labels = [0, *(label for unit in units for label in (unit, 0))]
         best = np.append(0, np.full(len(labels) - 1, -np.inf))
         for row in log_probs:
             skip = np.where(labels, np.append([-np.inf] * 2, best)[:-2], -np.inf)
+            skip[2:][np.equal(labels[2:], labels[:-2])] = -np.inf
             best = np.max([best, np.append(-np.inf, best[:-1]), skip], 0) + row[labels]
         ids = np.array([model.words.index(word) for word in ("<s>", *sentence, "</s>")])
-        expected[" ".join(sentence)] = (
-            -best[-2:].max() - math.log(10) * model.score(ids).sum() + len(sentence)
-        )
-    paths = searcher(log_probs, SearchConfig(**WIDE, lattice_beam=100, nbest=8, word_penalty=1))
+        expected[units] = -best[-2:].max() - math.log(10) * model.score(ids).sum() + len(sentence)
+    paths = searcher(
+        log_probs, SearchConfig(**WIDE | {"word_penalty": 1}, acoustic_scale=1, lattice_beam=100, nbest=8)
+    )
     assert [path.cost for path in paths] == pytest.approx(sorted(expected.values())[:8], abs=0.01)
     assert [path.cost for path in paths] == pytest.approx(
-        [expected[words(searcher, p)] for p in paths], abs=0.01
+        [expected[tuple(p.spans[:, 0])] for p in paths], abs=0.01
     )
 
 
@@ -116,9 +121,17 @@ def test_a_frame_with_very_many_states(tmp_path):
     searcher = build(
         tmp_path, [" ".join("".join(draw.choices("ABCO", k=5)) for _ in range(3)) for _ in range(900)]
     )
-    path = searcher(noisy(1, 25), SearchConfig(**WIDE))[0]
+    path = searcher(noisy(1, 25), SearchConfig(**WIDE, acoustic_scale=1, strict_repeats=False))[0]
     assert path.cost == pytest.approx(openfst_best(tmp_path, noisy(1, 25))[1], abs=1e-3)
-    assert searcher(noisy(1, 25), SearchConfig(**WIDE | {"max_active": 5}))[0].cost != path.cost
+
+
+def test_max_active_narrows_the_beam_and_min_active_widens_it(english):
+    def costs(**settings):
+        return [english(noisy(seed, 40), SearchConfig(**WIDE | settings))[0].cost for seed in range(5)]
+
+    assert costs(max_active=2) != pytest.approx(costs())
+    assert costs(beam=3, min_active=0) != pytest.approx(costs())
+    assert costs(beam=3, min_active=200) == pytest.approx(costs())
 
 
 @pytest.mark.parametrize("sentence", ["A AB ABC", "CAB ab", "C A B", "BOO BO", "AB BOO A"])
@@ -139,6 +152,18 @@ def test_the_lm_corrects_a_doubtful_unit(english):
         0.6 * np.exp(clear(LETTERS.encode("COB A"))) + 0.4 * np.exp(clear(LETTERS.encode("CAB A")))
     )
     assert words(english, english(log_probs, SearchConfig())[0]) == "CAB A"
+
+
+def test_one_long_unit_does_not_count_twice(english):
+    log_probs = clear(LETTERS.encode("AB BO"))[[0, 3, 6, 9, 12, 12]]
+    for strict, expected in (True, "BO"), (False, "BOO"):
+        found = english(log_probs, SearchConfig(strict_repeats=strict))[0]
+        assert words(english, found).split()[1] == expected
+
+
+def test_stray_spaces_at_the_ends_force_no_word(english):
+    units, space = LETTERS.encode("CAB A"), LETTERS.ids["▁"]
+    assert next(iter(english.hypotheses(clear([space, *units, space]), SearchConfig()))) == tuple(units)
 
 
 def test_silence_and_no_frames_give_no_words(english):
@@ -179,7 +204,7 @@ def test_a_pruned_model_that_lacks_a_suffix(tmp_path):
         "\\2-grams:\n-0.1 <s> A -1\n\\3-grams:\n-0.2 <s> A B\n\\end\\\n"
     )
     tlg.build(tmp_path / "lm.arpa", LETTERS, GraphConfig(), tmp_path)
-    path = GraphSearch(Graph.load(tmp_path, LETTERS))(clear(LETTERS.encode("A B")), SearchConfig())[0]
+    path = GraphSearch(Graph.load(tmp_path, LETTERS))(clear(LETTERS.encode("A B")), SearchConfig(**WIDE))[0]
     assert path.cost == pytest.approx((0.1 + 0.2 + 0.5 + 1) * math.log(10), abs=0.01)
 
 

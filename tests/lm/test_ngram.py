@@ -173,7 +173,7 @@ def test_other_encodings_are_refused_with_their_line(tmp_path):
     [
         SMALL.encode(),
         gzip.compress(SMALL.encode()),
-        ("\ufeff" + SMALL.replace("\n", "\r\n").replace("\t", "  ").replace("é", "e\u0301")).encode(),
+        ("\ufeff" + SMALL.replace("\n", "\r\n").replace("\t", "  ").replace("é", "e\u0301", 2)).encode(),
         ("made by some tool\n\n" + SMALL.replace("-0.25", "-2.5e-1").replace("-99", "-inf").strip()).encode(),
     ],
 )

@@ -3,11 +3,11 @@ from speechkit.lm.tuning import describe, recall, tune
 
 
 def errors(config):
-    return round(100 * (abs(config.acoustic_scale - 2) + abs(config.word_penalty + 3)))
+    return round(100 * (abs(config.acoustic_scale - 1) + abs(config.word_penalty + 3)))
 
 
 def test_tuning_finds_the_valley_and_leaves_what_makes_no_difference():
-    assert tune(SearchConfig(), TUNABLE, errors) == SearchConfig(acoustic_scale=2, word_penalty=-3)
+    assert tune(SearchConfig(), TUNABLE, errors) == SearchConfig(acoustic_scale=1, word_penalty=-3)
 
 
 def test_given_settings_stay():

@@ -63,6 +63,15 @@ def test_the_stages_need_no_tools_and_recognise(deployed, speechkit):
     assert "lm_with_runtime" in again.stdout
 
 
+def test_another_process_exports_the_same_bytes(deployed, speechkit, tmp_path):
+    home = tmp_path / "exp/tiny"
+    home.mkdir(parents=True)
+    shutil.copy(deployed / "exp/tiny/final.pt", home)
+    speechkit("export", "-c", "tiny", "--work-dir", tmp_path, "--set", "export.onnx=false")
+    for name in "final.zip", "final_quant.zip":
+        assert (home / name).read_bytes() == (deployed / "exp/tiny" / name).read_bytes()
+
+
 def test_an_export_and_a_graph_work_alone(deployed, speechkit, tmp_path):
     shutil.copy(deployed / "exp/tiny/final_quant.zip", tmp_path)
     shutil.copytree(deployed / "data/lang_test", tmp_path / "graph")

@@ -3,7 +3,9 @@
 import copy
 import io
 import json
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +18,8 @@ from speechkit.asr.export_weights import HEADER, export_header, read_header
 from speechkit.asr.model.dropout import Dropout
 from speechkit.asr.model.file import Model
 from speechkit.errors import SpeechkitError
+
+_CONSTANTS = re.compile(rb"(?:^  \w+ : Final\[.*\n)+", re.MULTILINE)
 
 
 class _NoDropout(nn.Module):
@@ -125,20 +129,37 @@ def write_script(model: Model, path: Path, int8: bool) -> None:
 
             module = quantize_dynamic(module, {nn.Linear: per_channel_dynamic_qconfig}, inplace=True)
         content = io.BytesIO()
-        extra = {HEADER: json.dumps(export_header(model)), "units.txt": model.tokenizer.table()}
+        extra = {
+            HEADER: json.dumps(export_header(model) | {"int8": int8}),
+            "units.txt": model.tokenizer.table(),
+        }
         torch.jit.save(torch.jit.script(module), content, extra)
-    path.write_bytes(content.getbuffer())
+    _write_repeatably(content, path)
+
+
+def _write_repeatably(content: io.BytesIO, path: Path) -> None:
+    """torch lists constants in hash order and notes this install's paths, so equal models would differ."""
+    with zipfile.ZipFile(content) as source, zipfile.ZipFile(path, "w") as target:
+        for name in source.namelist():
+            if not name.endswith((".debug_pkl", "/serialization_id")):
+                data = source.read(name)
+                if name.endswith(".py"):
+                    data = _CONSTANTS.sub(lambda run: b"".join(sorted(run[0].splitlines(True))), data)
+                target.writestr(zipfile.ZipInfo(name), data)
 
 
 def load_script(path: Path) -> Any:
     """Load an export in order to run the code in it, as a runtime does."""
-    made_by = read_header(path)["torch"]
+    header = read_header(path)
+    made_by = header["torch"]
     advice = f"{path} was exported with torch {made_by}, and this is torch {torch.__version__}"
     advice += ". Export it again here (speechkit export --force), or install that torch"
     if torch.__version__ < ".".join(made_by.split(".")[:2]) + ".0.dev0":
         raise SpeechkitError(advice)
     try:
         with quietly(), open(path, "rb") as file:
+            if header.get("int8"):  # use up a one-time notice that the loader would print past the filter
+                torch.quantize_per_tensor(torch.zeros(1), 1.0, 0, torch.qint8)
             return torch.jit.load(file, "cpu")
     except RuntimeError:
         raise SpeechkitError(f"could not load the file: {advice}") from None

@@ -64,13 +64,15 @@ class SearchConfig(Section):
     """Hypotheses handed to attention rescoring."""
     blank_skip: Share = 0.98
     """Frames whose blank probability is above this are skipped; 1 skips none."""
-    acoustic_scale: Positive = 1.0
+    strict_repeats: bool = True
+    """A unit repeats only across a blank, as in CTC. The graph alone lets one long unit count twice."""
+    acoustic_scale: Positive = 2.0
     """Weight of the CTC costs against the LM's: one over the LM scale."""
-    word_penalty: float = 0.0
+    word_penalty: float = -1.5
     """Cost of each word. Lower it if words are deleted."""
-    unknown_penalty: float = 5.0
+    unknown_penalty: float = 0.0
     """Further cost of each word outside the lexicon."""
-    rescoring_weight: NonNegative = 1.0
+    rescoring_weight: NonNegative = 0.5
     """Weight of the attention decoders' score against the graph search's; 0 turns rescoring off."""
 
 

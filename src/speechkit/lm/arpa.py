@@ -192,6 +192,9 @@ class _Source:
         index = {word: number for number, word in enumerate(dict.fromkeys([*SPECIAL, *listed]))}
         word_of_field = np.full(len(self.fields), -1, np.int32)
         word_of_field[ids] = [index[word] for word in listed]
+        for number, field in enumerate(self.fields):
+            if not field.isascii():
+                word_of_field[number] = index.get(unicodedata.normalize("NFC", field), -1)
         return list(index), word_of_field
 
     def require(self, good: np.ndarray, places: np.ndarray, problem: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from speechkit.compiled import compiled
-from speechkit.data.tokens import Tokenizer, read_units
+from speechkit.data.tokens import SPACE, Tokenizer, read_units
 from speechkit.errors import SpeechkitError
 from speechkit.files import digest
 from speechkit.lm.fst import Fst
@@ -43,6 +43,8 @@ class Graph:
     """By output label."""
     units: int
     blank: int
+    space: int
+    """The unit that stands between words, or -1."""
     unknown: int
     """The output label of <unk>, or -1."""
     digest: str | None
@@ -70,8 +72,9 @@ class Graph:
         if len(fst.final) + len(fst.arcs) >= 1 << 31:
             raise SpeechkitError(f"{folder / FST} has over two billion states and arcs; prune its LM")
         start, rows = int(fst.start + fst.first_arc[fst.start]), _lay_out(fst.final, fst.first_arc, fst.arcs)
+        space = tokenizer.ids.get(SPACE, -1) if tokenizer.kind == "char" else -1
         unknown = words.index("<unk>") if "<unk>" in words else -1
-        return cls(start, rows, words, len(tokenizer), tokenizer.blank, unknown, digests[FST])
+        return cls(start, rows, words, len(tokenizer), tokenizer.blank, space, unknown, digests[FST])
 
 
 def _digests(folder: Path) -> dict[str, str | None]:

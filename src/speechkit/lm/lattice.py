@@ -6,8 +6,13 @@ import numpy as np
 
 from speechkit.compiled import compiled
 
-TOKEN = np.dtype([("cost", "f4"), ("state", "u4"), ("source", "i4"), ("arc", "u4"), ("link", "i4")])
-"""A state reached at one frame: the best way in, from token `source` by `arc`, and a list of others."""
+TOKEN = np.dtype(
+    [("cost", "f4"), ("state", "u4"), ("last", "i4"), ("source", "i4"), ("arc", "u4"), ("link", "i4")]
+)
+"""A state reached at one frame: the best way in, from token `source` by `arc`, and a list of others.
+
+`last` is the label of the unit that the frame read, where that must not start again at once; else 0.
+"""
 
 LINK = np.dtype([("cost", "f4"), ("source", "i4"), ("arc", "u4"), ("link", "i4")])
 """A worse way into a token. `link` is the next one, or -1."""

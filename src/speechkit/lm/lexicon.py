@@ -98,7 +98,7 @@ class Lexicon:
             builder.add_unknown(labels["<unk>"])
         builder.add_words([(labels[word], units) for word, units in self.entries])
         final = np.full(builder.states, np.inf)
-        final[[_FREE, _AFTER_SPACED_WORD]] = 0
+        final[[_FREE, _AFTER_SPACED_WORD, _AFTER_SPACE]] = 0  # a stray space must not force a word
         return Fst.of(_FREE, final, builder.arcs, "output"), builder.symbols
 
 
@@ -110,7 +110,7 @@ class _Builder:
         between = [_FREE, _AFTER_SPACED_WORD]
         self.arcs: list[Arcs] = [(between, self.new_symbols(1), backoff, 0, between)]
         if self.has_space:
-            self.arcs.append((_AFTER_SPACED_WORD, tokenizer.ids[SPACE] + 1, 0, 0, _AFTER_SPACE))
+            self.arcs.append((between, tokenizer.ids[SPACE] + 1, 0, 0, _AFTER_SPACE))
 
     def new_symbols(self, count: int) -> int:
         """The label of the first of `count` unused disambiguation symbols."""

@@ -49,11 +49,12 @@ class GraphSearch(threading.local):
         lattice_beam = config.lattice_beam if config.nbest > 1 else -1.0
         weights = config.acoustic_scale, config.word_penalty, config.unknown_penalty
         limits = config.beam, lattice_beam, config.min_active, config.max_active
-        self._tokens[0] = 0, graph.start, -1, 0, -1
+        labels = graph.unknown, graph.blank + 1, config.strict_repeats
+        self._tokens[0] = 0, graph.start, 0, -1, 0, -1
         at, room = (-1, 0, 1, 0, 0.0), 1 << 14
         while True:
             memory = self._tokens, self._links, room
-            status, at = _advance(graph.rows, graph.unknown, log_probs, frames, weights, limits, *memory, at)
+            status, at = _advance(graph.rows, labels, log_probs, frames, weights, limits, *memory, at)
             step, first, count, linked, offset = at
             tokens, links = self._tokens[:count], self._links[:linked]
             if status == _CROWDED:
@@ -84,10 +85,13 @@ class GraphSearch(threading.local):
 
     def hypotheses(self, log_probs: np.ndarray, config: SearchConfig) -> dict[tuple[int, ...], float]:
         """The n-best unit sequences, best first, with scores on the scale of CTC log-probabilities."""
-        return {
-            tuple(path.spans[:, 0].tolist()): -path.cost / config.acoustic_scale
-            for path in self(log_probs, config)
-        }
+        scores: dict[tuple[int, ...], float] = {}
+        space = [self.graph.space]
+        for path in self(log_probs, config):
+            units = path.spans[:, 0].tolist()
+            trimmed = units[units[:1] == space : len(units) - (units[-1:] == space)]
+            scores.setdefault(tuple(trimmed), -path.cost / config.acoustic_scale)
+        return scores
 
 
 @compiled
@@ -121,7 +125,8 @@ def _beam(
         worst = max(worst, token.cost)
     if least <= inside <= most:
         return beam
-    span, wanted = (beam, most) if inside > most else (min(float(worst) - best, 8 * beam), least)
+    widest, wanted = (beam, most) if inside > most else (8 * beam, least)
+    span = max(min(float(worst) - best, widest), 1e-3)
     histogram[:] = 0
     scale = _BINS / span
     for token in tokens:
@@ -148,14 +153,17 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @compiled
-def _hash(state: np.uint32, size: int) -> np.uint64:
-    return (np.uint64(state) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)) & np.uint64(size - 1)
+def _hash(state: np.uint32, last: np.int32, size: int) -> np.uint64:
+    return (
+        (np.uint64(state) + (np.uint64(last) << np.uint64(20))) * np.uint64(0x9E3779B97F4A7C15)
+        >> np.uint64(32)
+    ) & np.uint64(size - 1)
 
 
 @compiled
 def _advance(
     arcs: np.ndarray,
-    unknown: int,
+    labels: tuple[int, int, bool],
     log_probs: np.ndarray,
     frames: np.ndarray,
     weights: tuple[float, float, float],
@@ -173,6 +181,7 @@ def _advance(
     step, first, count, linked, offset = at
     scale, word_cost, unknown_cost = np.float32(weights[0]), np.float32(weights[1]), np.float32(weights[2])
     beam, lattice_beam, least, most = limits
+    unknown, blank, strict = labels
     acoustic = np.zeros(log_probs.shape[1] + 1, np.float32)
     histogram = np.empty(_BINS + 1, np.int64)
     again = np.empty(room, np.int64)
@@ -186,12 +195,13 @@ def _advance(
                 best = index
         floor, cutoff = tokens[best].cost, np.float32(3e38)
         if step < 0:
-            new, table[_hash(tokens[0].state, len(table))] = 0, 0
+            new, table[_hash(tokens[0].state, tokens[0].last, len(table))] = 0, 0
         else:
             row = log_probs[frames[step]]
             for unit in range(len(row)):
                 acoustic[unit + 1] = -scale * row[unit]
             width = _beam(tokens[first:count], floor, beam, min(least, most), most, histogram)
+        after_gap = step > 0 and frames[step] > frames[step - 1] + 1
         reach = np.float32(width + _BEAM_SLACK)
 
         # Old tokens take their emitting arcs, the best one first to get a tight cutoff. Then the new ones
@@ -209,8 +219,10 @@ def _advance(
                 if index == best and step >= 0:
                     continue
             base, here = tokens[index].cost, tokens[index].state
+            last, barred = tokens[index].last, -1
             if index < new:
                 base -= floor
+                barred = -1 if after_gap else last
                 if base > width:
                     continue
                 begin, end = np.uint32(arcs[here].input), np.uint32(arcs[here].output)
@@ -225,10 +237,17 @@ def _advance(
                 cost += unknown_cost if arc.output == unknown else np.float32(0)
                 if not cost <= cutoff:
                     continue
+                if arc.input == barred and arc.target != here:
+                    continue
+                if strict and arc.input:
+                    last = np.int32(0 if arc.input == blank else arc.input)
                 cutoff = min(cutoff, cost + reach)
                 state = np.uint32(arc.target)
-                place = _hash(state, len(table))
-                while table[place] >= new and tokens[np.uint32(table[place])].state != state:
+                place = _hash(state, last, len(table))
+                while table[place] >= new:
+                    token = tokens[np.uint32(table[place])]
+                    if token.state == state and token.last == last:
+                        break
                     place = (place + np.uint64(1)) & np.uint64(len(table) - 1)
                 slot = table[place]
                 if slot < new:
@@ -243,6 +262,7 @@ def _advance(
                         number,
                         -1,
                     )
+                    token.last = last
                     table[place] = count
                     count += 1
                     if 4 * (count - new) > len(table):
