@@ -12,7 +12,7 @@ from speechkit.files import walk
 
 
 def names_several(path: Path) -> bool:
-    return path.is_dir() or path.suffix == ".scp"
+    return path.is_dir() or path.suffix.lower() == ".scp"
 
 
 def key_of(name: str) -> str:
