@@ -6,8 +6,10 @@ def errors(config):
     return round(100 * (abs(config.acoustic_scale - 1) + abs(config.word_penalty + 3)))
 
 
-def test_tuning_finds_the_valley_and_leaves_what_makes_no_difference():
-    assert tune(SearchConfig(), TUNABLE, errors) == SearchConfig(acoustic_scale=1, word_penalty=-3)
+def test_tuning_finds_the_valley_and_drops_rescoring_that_gains_nothing():
+    assert tune(SearchConfig(), TUNABLE, errors) == SearchConfig(
+        acoustic_scale=1, word_penalty=-3, rescoring_weight=0
+    )
 
 
 def test_given_settings_stay():

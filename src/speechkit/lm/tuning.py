@@ -40,6 +40,8 @@ def tune(config: SearchConfig, free: Collection[str], errors: Callable[[SearchCo
         weights = 4 * (steps == 0) + (steps == 1)
         start = [abs(np.array(values) - getattr(config, name)).argmin() for name, values in axes.items()]
         best = np.lexsort((abs(places - start).sum(1), weights @ counts / weights.sum(1)))[0]
+        if "rescoring_weight" in axes and counts[best] >= counts[0]:  # it must earn its time
+            best = 0
         config = config.model_copy(update=points[best])
     return config
 

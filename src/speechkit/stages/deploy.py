@@ -134,8 +134,8 @@ def _decode(config: AsrConfig, home: Path, data: Path) -> Step:
         from speechkit.asr.runtime import Runtime
         from speechkit.config.lm import SearchConfig
         from speechkit.data.lists import read_list
+        from speechkit.data.workers import cores
         from speechkit.lm.tuning import describe
-        from speechkit.training.hardware import cores
 
         def entries(name: str) -> list:
             return list(read_list(data / name / "data.list", data.parent, config.corpus.allow_pipes))
