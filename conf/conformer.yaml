@@ -23,3 +23,4 @@ train:
   grad_clip: 5
   max_units: 200
 average: {num: 30, pick: best}
+decode: {ctc_weight: 0.3, reverse_weight: 0.5}

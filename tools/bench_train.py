@@ -3,7 +3,7 @@
     python tools/bench_train.py WORK --wenet-yaml train.yaml --wenet-python /path/to/its/python
 
 WORK is a work folder after stage 3. Each program trains in its own process. The first epoch is a warm-up;
-the figure is the audio of the later epochs over their time, without validation and checkpoints.
+the figure is an epoch's audio over the median time of the later epochs, without validation and checkpoints.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import json
 import os
 import re
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,7 +22,7 @@ import yaml
 
 
 def lay_out(work, folder, utterances, units):
-    """Copy the lists with absolute paths, and make a character table of the wanted size. Returns seconds per epoch."""
+    """Write the lists and a character table of the wanted size. Returns the seconds in an epoch."""
     rows = [json.loads(line) for line in (work / "data/train/data.list").read_text("utf-8").splitlines()]
     rows = [
         row | {"wav": str(work / row["wav"])} for row in rows[:: max(len(rows) // utterances, 1)][:utterances]
@@ -97,7 +98,7 @@ def wenet(options, folder, amp):
     command += ["--pin_memory"] * (options.device == "cuda") + ["--dtype", "bf16"] * amp
     text, memory = run(command, folder, rank)
     seconds = []
-    for epoch in re.split(r"(?m)^(?=.*Epoch \d+ TRAIN info)", text)[2:]:
+    for epoch in re.split(r"(?m)^(?=.*TRAIN info)", text)[2:]:
         stamps = re.findall(r"(?m)^(\S+ \S+) .*(?:TRAIN info|TRAIN \|)", epoch)
         first, last = (datetime.fromisoformat(stamps[end]) for end in (0, -1))
         seconds.append((last - first).total_seconds())
@@ -171,7 +172,7 @@ def main():
         best = 0.0
         for label, (program, variant) in runs.items():
             seconds, memory = program(options, folder, variant)
-            speed = audio * len(seconds) / sum(seconds)
+            speed = audio / statistics.median(seconds)
             best = max(best, speed) if program is wenet else best
             ratio = f"{speed / best:5.2f}x" if best and program is speechkit else ""
             print(f"{label:<15} {speed:8.1f} audio s/s {memory:5.2f} GB {ratio}", flush=True)

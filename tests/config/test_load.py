@@ -1,4 +1,5 @@
 import random
+from pathlib import Path
 
 import pytest
 import yaml
@@ -6,7 +7,7 @@ import yaml
 from speechkit.config.adapt import adapted, choose
 from speechkit.config.layers import bundled_presets, bundled_recipes
 from speechkit.config.load import load_config
-from speechkit.config.manual import template
+from speechkit.config.manual import reference, template
 from speechkit.errors import ConfigError
 
 
@@ -111,3 +112,7 @@ def test_adaptation_scales_with_the_data_and_yields_to_the_user():
     assert chosen[0].train.warmup_steps < chosen[-1].train.warmup_steps
     assert {c.train.lr for c in chosen} == {0.123}
     assert choose(3600, False)["base"] in bundled_presets()
+
+
+def test_the_reference_page_is_current():
+    assert (Path(__file__).parents[2] / "docs/config.md").read_text("utf-8") == reference()

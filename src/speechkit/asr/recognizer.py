@@ -84,6 +84,8 @@ class Recognizer:
         chosen = choose_device(build(Experiment, {"device": Setting(str(device), "decode", Path())}).device)
         model = read_export(path) if is_export(path) else Model.load(path)
         unset = {key: value for key, value in _defaults(model).items() if key not in settings}
+        if "ctc_weight" not in settings and not graph and model.rescoring_ctc_weight is not None:
+            unset["ctc_weight"] = model.rescoring_ctc_weight
         config = config.model_copy(update=unset)
         first_pass = GraphPass(Path(graph), path, model.tokenizer, search) if graph else None
         fused = fusion(Path(lm), model.tokenizer, {} if graph else search) if lm else None

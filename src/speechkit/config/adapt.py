@@ -16,11 +16,11 @@ PRESETS = ((0, "mini"), (0.3, "small"), (10, "medium"), (80, "u2pp_conformer"))
 
 
 def choose(seconds: float, fine_tuning: bool) -> dict[str, Any]:
-    """Settings for so much audio. A pass over little data teaches little, so small corpora get more epochs."""
+    """Settings for so much audio. A short epoch teaches little, so small corpora get more epochs."""
     hours = seconds / 3600
     preset = [name for least, name in PRESETS if hours >= least][-1]
     chosen = {key: setting.value for key, setting in read_file(bundled_presets()[preset]).items()}
-    epochs = round(min(max(85 * hours**-0.3, 30), 250) / (3 if fine_tuning else 1))
+    epochs = round(min(max(50 * hours**-0.3, 50), 250) / (3 if fine_tuning else 1))
     steps = epochs * 100 * seconds / int(chosen["train.batch_frames"])
     chosen |= {
         "train.max_epoch": epochs,

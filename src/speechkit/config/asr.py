@@ -15,7 +15,7 @@ from speechkit.config.train import LoopConfig
 
 class TrainConfig(LoopConfig):
     adapt: bool = False
-    """Choose the model, loss, augment and train keys that the config leaves unset from the amount of data."""
+    """Choose the unset model, loss, augment and train keys from the amount of data."""
     batch_frames: Size = 12000
     """Most feature frames in one rank's batch, padding included."""
     batch_size: Size | None = None
@@ -31,7 +31,7 @@ class TrainConfig(LoopConfig):
     init: Path | None = None
     """A model file to fine-tune. Its architecture, features and CMVN replace the config's."""
     new_units: bool = False
-    """Fine-tune with stage 2's units. Otherwise the model keeps its own, and gains the characters it lacks."""
+    """Fine-tune with stage 2's units. Otherwise the model keeps its own and gains missing characters."""
     freeze: tuple[str, ...] = ()
     """Modules that do not learn, such as encoder or encoder.blocks.0."""
 

@@ -8,7 +8,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from speechkit.config.asr import AsrConfig
 from speechkit.config.section import Experiment, Section
+from speechkit.config.tts import TtsConfig
 
 
 def notes(section: type[Section]) -> dict[str, str]:
@@ -53,11 +55,21 @@ def template(recipe: str, config: Experiment) -> str:
     return "\n".join(lines) + "\n"
 
 
-def reference(defaults: Experiment) -> str:
-    """A Markdown table of every key."""
-    rows = [
-        f"| `{'.'.join(parts)}` | `{show(value)}` | {note} |"
-        for parts, value, note in entries(defaults)
-        if not isinstance(value, Section)
+def reference() -> str:
+    """docs/config.md: a table of every key of each pipeline."""
+    lines = [
+        "# Config reference",
+        "",
+        "Made from the schema by `tools/make_config_reference.py`. Recipes change these defaults.",
     ]
-    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) + "\n"
+    for heading, defaults in (("Recognition", AsrConfig()), ("Voices", TtsConfig())):
+        lines += ["", f"## {heading}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        for parts, value, note in entries(defaults):
+            if not isinstance(value, Section):
+                cells = (
+                    f"`{'.'.join(parts)}`",
+                    f"`{show(value)}`",
+                    note.replace("|", "\\|").replace("<", "&lt;"),
+                )
+                lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"

@@ -1,17 +1,16 @@
 """The ARPA text format of back-off n-gram models."""
 
 import logging
-import os
 import re
 import unicodedata
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 import numpy as np
 
 from speechkit.compiled import compiled
+from speechkit.data.workers import ahead, cores
 from speechkit.errors import SpeechkitError
 from speechkit.lm import fields
 from speechkit.lm.ngram import NEVER, Ngrams, Order
@@ -35,18 +34,13 @@ def write(model: Ngrams, path: Path) -> None:
             context = lower.context[context]
         return _format(np.stack(words, 1), order.logprob[rows], order.backoff[rows], spelled, starts)
 
-    threads = min(os.cpu_count() or 1, 4)
-    with open(path, "wb") as file, ThreadPoolExecutor(threads) as pool:
+    with open(path, "wb") as file:
         file.write(b"\\data\\\n")
         file.writelines(b"ngram %d=%d\n" % (n, len(order)) for n, order in enumerate(model.orders, 1))
         for n, order in enumerate(model.orders):
             file.write(b"\n\\%d-grams:\n" % (n + 1))
-            waiting: deque[Future] = deque()
-            for start in range(0, len(order), LINES_AT_ONCE):
-                waiting.append(pool.submit(lines, n, start))
-                if len(waiting) > 2 * threads:
-                    file.write(waiting.popleft().result())
-            file.writelines(block.result() for block in waiting)
+            blocks = ahead(range(0, len(order), LINES_AT_ONCE), partial(lines, n), min(cores(), 4))
+            file.writelines(block for _, block in blocks)
         file.write(b"\n\\end\\\n")
 
 

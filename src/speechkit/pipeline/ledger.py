@@ -72,7 +72,7 @@ def summary(items: Sequence[str], most: int = 4) -> str:
 
 
 def _shrunk(then: Any, now: Any) -> bool:
-    """A value that the step chose for itself is recorded as a word, and any number may replace it."""
+    """A value that the step chose for itself is recorded as a word, which any number may replace."""
     return isinstance(then, int) and isinstance(now, int) and now < then
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -65,7 +66,8 @@ class Runner:
             if verdict.has_work:
                 locks.enter_context(lock(step.lock, title(step)))
                 for maker in self._makers(step):
-                    if not maker.checkpoints:  # a running training's finished epochs may be read
+                    # A running training's finished epochs may be read, and a read-only folder takes no lock.
+                    if not maker.checkpoints and os.access(maker.home, os.W_OK):
                         locks.enter_context(lock(maker.lock, title(maker), shared=True))
                 self.forget()  # another run may have got there before the lock
                 verdict = self.verdict(step)

@@ -54,7 +54,7 @@ def _vocoder(config: TtsConfig) -> "Vocoder":
 
 
 def _jobs(config: TtsConfig) -> int:
-    from speechkit.training.hardware import cores
+    from speechkit.data.workers import cores
 
     return config.jobs or cores()
 

@@ -1,19 +1,12 @@
-"""Dealing planned batches out to the ranks, and reading them ahead of the model."""
+"""Dealing planned batches out to the ranks, and getting them to the device."""
 
 import itertools
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
 from speechkit.training.task import Planned
-
-T = TypeVar("T")
-R = TypeVar("R")
-
-READ_AHEAD = 4
 
 
 class Turn(NamedTuple):
@@ -28,18 +21,6 @@ def deal(plan: Iterable[Planned], skip: int, accumulate: int, rank: int, ranks: 
     numbered = itertools.islice(enumerate(plan), skip, None)
     while group := list(itertools.islice(numbered, accumulate * ranks)):
         yield Turn([planned for _, planned in group], group[rank::ranks])
-
-
-def read_ahead(jobs: Iterable[T], read: Callable[[T], R], threads: int) -> Iterator[tuple[T, R]]:
-    """Yield (job, read(job)) in order, while a few later jobs are being read."""
-    with ThreadPoolExecutor(threads) as pool:
-        waiting: deque[tuple[T, Future[R]]] = deque()
-        submitted = ((job, pool.submit(read, job)) for job in jobs)
-        waiting.extend(itertools.islice(submitted, READ_AHEAD))
-        while waiting:
-            job, future = waiting.popleft()
-            waiting.extend(itertools.islice(submitted, 1))
-            yield job, future.result()
 
 
 def pinned(batch: dict[str, Any], device: torch.device) -> dict[str, Any]:

@@ -12,11 +12,6 @@ from speechkit.errors import ConfigError
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def choose_device(name: str) -> torch.device:
     """Resolve auto, cpu, cuda or cuda:N. Under torchrun each rank takes its own GPU."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
@@ -27,6 +22,7 @@ def choose_device(name: str) -> torch.device:
             f"device {name} needs GPU {index}, but torch sees {torch.cuda.device_count()} GPU(s)"
         )
     torch.cuda.set_device(index)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it compiles for every new length, and speech has many
     return torch.device("cuda", index)
 
 
@@ -49,7 +45,7 @@ def keep_freed_memory() -> None:
 
 
 def keep_compiled_kernels() -> None:
-    """oneDNN compiles a kernel for each shape, and a training has more shapes than its default cache holds."""
+    """oneDNN compiles a kernel for each shape, and a training needs more than its default cache holds."""
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from speechkit.config.train import LoopConfig
+from speechkit.data.workers import cores
 from speechkit.errors import ConfigError, SpeechkitError
 
 DEFAULT_PORT = 29400
@@ -69,8 +70,6 @@ class Launch:
 
     def torchrun(self, device: str, arguments: Sequence[str]) -> None:
         """Run `speechkit ARGUMENTS` on every rank of this machine, and wait."""
-        from speechkit.training.hardware import cores
-
         processes = self.processes(device)
         options = [f"--nproc-per-node={processes}", f"--nnodes={self.nodes}", f"--node-rank={self.node_rank}"]
         if self.nodes > 1:

@@ -16,10 +16,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from speechkit.config.train import LoopConfig
+from speechkit.data.workers import ahead
 from speechkit.errors import SpeechkitError
 from speechkit.progress import SECONDS_BETWEEN_LINES, Progress
 from speechkit.training import checkpoints, ranks
-from speechkit.training.feed import Turn, deal, moved, pinned, read_ahead
+from speechkit.training.feed import Turn, deal, moved, pinned
 from speechkit.training.hardware import (
     choose_dtype,
     keep_compiled_kernels,
@@ -50,7 +51,7 @@ class Position:
 def train(
     task: Task, config: LoopConfig, folder: Path, seed: int, device: torch.device, keep: int = 1
 ) -> list[dict[str, float]]:
-    """Train to `config.max_epoch` from the newest checkpoint in `folder`; return each epoch's validation losses.
+    """Train to `config.max_epoch` from the newest checkpoint in `folder`; return the validation losses.
 
     The `keep` best and last epochs stay on disk, for `checkpoints.average`.
     """
@@ -114,7 +115,7 @@ class Trainer:
                     self.rank,
                     self.ranks,
                 )
-                for turn, batches in read_ahead(turns, self._read, 2):
+                for turn, batches in ahead(turns, self._read, 2):
                     self._step(turn, batches)
                     if self.at.step % REPORT_STEPS == 0:
                         self._report()
@@ -134,7 +135,7 @@ class Trainer:
         return pinned(self.task.load(planned.items), self.device)
 
     def _read(self, turn: Turn) -> list[dict[str, Any]]:
-        # A rank left without a batch must still join the backward pass, so it borrows one and gives it no weight.
+        # A rank without a batch must still join the backward pass, so it borrows one and gives it no weight.
         return [self._load(planned) for _, planned in turn.mine] or [self._load(turn.everyone[-1])]
 
     def _reseed(self, *place: int) -> None:
@@ -174,8 +175,8 @@ class Trainer:
             self.at.skipped += not finite
             if self._bad_in_a_row >= self.config.max_bad_steps:
                 raise SpeechkitError(
-                    f"{self._bad_in_a_row} steps in a row had a non-finite loss or gradient. Lower lr, lengthen "
-                    "warmup_steps or set precision to fp32. The checkpoints from before are kept."
+                    f"{self._bad_in_a_row} steps in a row had a non-finite loss or gradient. Lower lr, "
+                    "lengthen warmup_steps or set precision to fp32. The checkpoints from before are kept."
                 )
         now = time.monotonic()
         if self.metrics:
@@ -202,7 +203,7 @@ class Trainer:
         mine = itertools.islice(self.task.plan_dev(), self.rank, None, self.ranks)
         sums: dict[str, Any] = {}
         weight = 0.0
-        for planned, batch in read_ahead(mine, self._load, 2):
+        for planned, batch in ahead(mine, self._load, 2):
             weight += planned.weight
             for name, value in self.losses(batch).items():
                 sums[name] = sums.get(name, 0) + value.double()

@@ -40,7 +40,7 @@ class Task(Protocol):
         ...
 
     def load(self, items: Any) -> dict[str, Any]:
-        """Read a batch on a worker thread, without torch's random numbers. Tensors are then moved to the device."""
+        """Read a batch on a thread, without torch's random numbers. Its tensors then go to the device."""
         ...
 
     def losses(self, batch: dict[str, Any]) -> dict[str, Tensor]:

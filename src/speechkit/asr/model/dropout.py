@@ -23,7 +23,7 @@ def _tape(rate: float, dtype: torch.dtype, length: int) -> Tensor:
 
 
 class Dropout(nn.Module):
-    """Drawing a mask on a CPU costs more than the layer it follows, so masks are cut from a tape at random offsets."""
+    """On a CPU, drawing a mask costs more than the layer before it, so masks are random cuts of a tape."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()

@@ -10,6 +10,13 @@ from speechkit.asr.model.subsampling import Subsampling
 from speechkit.config.model import EncoderConfig
 
 
+def chunk_mask(frames: int, chunk: int, left_chunks: int, device: torch.device) -> Tensor:
+    """(frames, frames): which frames each frame attends to."""
+    index = torch.arange(frames, device=device) // chunk
+    back = index.unsqueeze(1) - index
+    return (back >= 0) & (back <= (left_chunks if left_chunks >= 0 else frames))
+
+
 class KeyPositions(nn.Module):
     """WeNet's rel_pos, which has no relative shift: score(i, j) = (q_i + u) k_j + (q_i + v) p_j."""
 
@@ -116,23 +123,24 @@ class Encoder(nn.Module):
 
         With `chunk` > 0 a frame attends to its own chunk and `left_chunks` earlier ones (all, if negative).
         """
-        x, _, lengths = self.with_middle(features, lengths, chunk, left_chunks)
+        in_view: Tensor | None = None
+        if chunk > 0:
+            in_view = chunk_mask(
+                self.subsampling.output_size(features.size(1)), chunk, left_chunks, features.device
+            )
+        x, _, lengths = self.with_middle(features, lengths, in_view)
         return x, lengths
 
     def with_middle(
-        self, features: Tensor, lengths: Tensor, chunk: int, left_chunks: int
+        self, features: Tensor, lengths: Tensor, in_view: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Like `forward`, but also returns the middle block's output, for an auxiliary loss."""
+        """Like `forward` with a `chunk_mask`, but also returns the middle block's output, for a loss."""
         x, codes = self.embed(features, 0, 0)
         lengths = self.subsampling.frames(lengths)
         valid = within(lengths, x.size(1))
         visible = valid[:, None, None]
-        if chunk > 0:
-            index = torch.arange(x.size(1), device=x.device) // chunk
-            back = index.unsqueeze(1) - index
-            visible = visible & (back >= 0)
-            if left_chunks >= 0:
-                visible = visible & (back <= left_chunks)
+        if in_view is not None:
+            visible = visible & in_view
         bias, valid = attention_bias(visible, x.dtype), valid.unsqueeze(2)
         middle = x
         for number, block in enumerate(self.blocks):
@@ -144,7 +152,7 @@ class Encoder(nn.Module):
     def step(
         self, features: Tensor, offset: int, keep: int, attention_cache: Tensor, convolution_cache: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Encode one chunk (1, T, bins) that follows `offset` encoder frames; return (1, T', D) and new caches.
+        """Encode a chunk (1, T, bins) after `offset` encoder frames; return (1, T', D) and new caches.
 
         The caches start empty. They are (blocks, H, frames, 2 D / H), with the last `keep` frames (all, if
         negative), and (blocks, 1, kernel - 1, D).

@@ -13,6 +13,7 @@ from speechkit.training import checkpoints
 
 FORMAT = "speechkit-asr"
 FORMAT_VERSION = 1
+HINTS = ("mean_seconds", "rescoring_ctc_weight")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Model:
     """Tells which heads were trained: one with no share of the loss is still random."""
     mean_seconds: float | None = None
     """Of the training utterances, if known. Much longer audio is better cut into pieces."""
+    rescoring_ctc_weight: float | None = None
+    """The decode.ctc_weight of the recipe that trained it, so that it decodes alone as it does in stage 5."""
 
     @staticmethod
     def new(config: ModelConfig, features: FeatureConfig, tokenizer: Tokenizer, loss: LossConfig) -> "Model":
@@ -55,11 +58,11 @@ class Model:
                 LossConfig(**content["loss"]),
             )
             model.network.load_state_dict(content["weights"])
-            seconds = float(content.get("mean_seconds") or 0) or None
+            hints = {name: float(content[name]) for name in HINTS if content.get(name) is not None}
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise SpeechkitError(f"{path} is not a whole model: {error}") from None
         model.network.eval()
-        return replace(model, mean_seconds=seconds)
+        return replace(model, **hints)  # type: ignore[arg-type]
 
     def header(self) -> dict[str, Any]:
         """Everything but the weights."""
@@ -70,7 +73,7 @@ class Model:
             "features": self.features.model_dump(),
             "tokenizer": self.tokenizer.state(),
             "loss": self.loss.model_dump(),
-            "mean_seconds": self.mean_seconds,
+            **{name: getattr(self, name) for name in HINTS},
         }
 
     def save(self, path: Path) -> None:

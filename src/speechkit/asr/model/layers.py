@@ -44,7 +44,7 @@ class Attend(nn.Module):
         self.project = nn.Linear(width, width)
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> Tensor:
-        """(B, H, T, d) queries, (B, H, S, d) keys and values, and a bias that broadcasts to (B, H, T, S), to (B, T, D)."""
+        """(B, H, T, d) queries, (B, H, S, d) keys and values and a (B, H, T, S) bias, to (B, T, D)."""
         if (
             self.training and queries.is_cpu
         ):  # the fused CPU kernel has no dropout and no gradient for the bias

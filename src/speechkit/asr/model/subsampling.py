@@ -18,14 +18,17 @@ class Subsampling(nn.Module):
             self.convolutions.append(nn.Conv2d(channels if number else 1, channels, kernel, stride))
             self.context += (kernel - 1) * self.rate
             self.rate *= stride
-        self.project = nn.Linear(((bins - self.context) // rate + 1) * channels, width)
+        self.project = nn.Linear(self.output_size(bins) * channels, width)
+
+    def output_size(self, size: int) -> int:
+        return (size - self.context) // self.rate + 1
 
     def frames(self, lengths: Tensor) -> Tensor:
         """Encoder frames for each count of feature frames."""
         return (lengths + (self.rate - self.context)).clamp(min=0) // self.rate
 
     def forward(self, features: Tensor) -> Tensor:
-        """(B, T, bins) with T >= context, to (B, T', width). The projection reads bin by bin, channels innermost."""
+        """(B, T >= context, bins) to (B, T', width). The projection reads bins, with channels innermost."""
         x = features.unsqueeze(3).permute(0, 3, 1, 2)  # channels last, the fast layout
         for convolution in self.convolutions:
             x = torch.relu_(convolution(x))

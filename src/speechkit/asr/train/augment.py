@@ -64,7 +64,7 @@ def draw(
     bins: int,
     random: np.random.Generator,
 ) -> dict[str, Tensor]:
-    """The choices for a batch of `lengths` frames, padded to `frames`, as the tensors that `spectrogram` takes."""
+    """The choices for a batch of `lengths` frames, padded to `frames`, as `spectrogram` takes them."""
     rows = len(lengths)
     widest = np.clip((lengths * config.time_mask_share).astype(int), 1, config.time_mask_frames)
     time_mask = _masked(lengths, widest, config.time_masks, frames, random)

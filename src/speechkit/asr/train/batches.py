@@ -35,7 +35,7 @@ def padded(frames: int) -> int:
 def plan_batches(
     index: Index, config: TrainConfig, augment: AugmentConfig | None, random: np.random.Generator
 ) -> Iterator[list[Take]]:
-    """Every utterance once, in shuffled batches of similar length that keep to the frame budget when padded."""
+    """Every utterance once, in shuffled batches of similar length that fit the budget when padded."""
     order = random.permutation(len(index.offsets))
     for runs in np.array_split(order, -(-len(order) // WINDOW_RUNS)):
         utterances = index.read(np.sort(runs))

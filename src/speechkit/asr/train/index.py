@@ -57,7 +57,7 @@ class Index:
 
 
 def open_index(data_list: Path, root: Path, model: Model, config: AsrConfig, folder: Path) -> Index:
-    """Index <root>/data/<set>/data.list under `folder`, unless that is done. Rank 0 works and the others wait."""
+    """Index <root>/data/<set>/data.list under `folder`, if need be. Rank 0 works; the others wait."""
     name = data_list.parent.name
     path = folder / ".index" / f"{name}.jsonl"
     summary = path.with_suffix(".json")

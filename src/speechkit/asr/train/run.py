@@ -33,7 +33,10 @@ def recognition_task(
     start.freeze(model, config.train.freeze)
     train_set, dev_set = (open_index(path, root, model, config, folder) for path in lists)
     seconds = train_set.frames * model.features.frame_shift / 1000
-    model, length = replace(model, mean_seconds=seconds / train_set.utterances), clock(seconds)
+    model = replace(
+        model, mean_seconds=seconds / train_set.utterances, rescoring_ctc_weight=config.decode.ctc_weight
+    )
+    length = clock(seconds)
     log.info(
         "%d training utterances (%s), %d for validation", train_set.utterances, length, dev_set.utterances
     )
