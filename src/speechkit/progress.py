@@ -37,7 +37,7 @@ class Progress:
 
             columns = BarColumn(bar_width=12), TextColumn("{task.description}", markup=False)
             self._bar = Bar(*columns, console=Console(stderr=True), transient=True, refresh_per_second=2)
-            self._bar.add_task(self.label, total=self.total, completed=self.done)
+            self._bar.add_task(self.label, total=self.total, completed=int(self.done))
             self._bar.start()
         return self
 

@@ -105,7 +105,8 @@ def prepared(network: Network, device: torch.device, dtype: torch.dtype) -> Netw
     large = [part for ff in feed_forwards for part in (ff.up, ff.down) if part.weight.numel() >= LARGE]
     for layer in (*subsampling.convolutions[1:], *large):
         layer.to(dtype).register_forward_pre_hook(_cast_input)
-    subsampling.to(memory_format=torch.channels_last).project.register_forward_pre_hook(_cast_input)
+    subsampling.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    subsampling.project.register_forward_pre_hook(_cast_input)
     if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
         for parent in list(network.modules()):
             for name, layer in list(parent.named_children()):

@@ -93,7 +93,9 @@ class Recognizer:
         return cls(Engine(model, config, chosen, list(hotwords), fused, first_pass))
 
     @overload
-    def transcribe(self, audio: Sound, sample_rate: int | None = None, *, nbest: int = 1) -> Transcript: ...
+    def transcribe(  # type: ignore[overload-overlap]  # a str is also a sequence
+        self, audio: Sound, sample_rate: int | None = None, *, nbest: int = 1
+    ) -> Transcript: ...
     @overload
     def transcribe(
         self, audio: Sequence[Sound], sample_rate: int | None = None, *, nbest: int = 1
@@ -142,7 +144,11 @@ class Recognizer:
 
         with Progress("transcribing", len(sources)) as progress:
             for recording in process(engine, sources, work, progress, timed):
-                segments = (found.placed(*where) for *where, found in recording.pieces if found.text)
+                segments = (
+                    found.placed(start, end, sound)
+                    for start, end, sound, found in recording.pieces
+                    if found.text
+                )
                 yield Transcript(recording.key, recording.seconds, tuple(segments), recording.error)
 
     def align(self, audio: Sound, text: str, sample_rate: int | None = None) -> Transcript:

@@ -40,7 +40,7 @@ def write(model: Ngrams, path: Path) -> None:
         for n, order in enumerate(model.orders):
             file.write(b"\n\\%d-grams:\n" % (n + 1))
             blocks = ahead(range(0, len(order), LINES_AT_ONCE), partial(lines, n), min(cores(), 4))
-            file.writelines(block for _, block in blocks)
+            file.writelines(block.data for _, block in blocks)
         file.write(b"\n\\end\\\n")
 
 

@@ -14,7 +14,10 @@ from speechkit.errors import SpeechkitError
 VERSION = 1
 
 ROUNDS: list[dict[str, tuple[float, ...]]] = [
-    {"acoustic_scale": (0.35, 0.5, 0.7, 1, 1.4, 2, 3, 4.5), "word_penalty": (-6, -4.5, -3, -1.5, 0, 1.5, 3)},
+    {
+        "acoustic_scale": (0.35, 0.5, 0.7, 1, 1.4, 2, 3, 4.5, 7, 10),
+        "word_penalty": (-6, -4.5, -3, -1.5, 0, 1.5, 3),
+    },
     {"unknown_penalty": (-5, 0, 5, 10, 15)},
     {"rescoring_weight": (0, 0.25, 0.5, 1, 2, 4)},
 ]

@@ -52,7 +52,7 @@ def _used(record: Record) -> dict[str, str]:
 
 def differences(ours: Sequence[Step], theirs: Sequence[Step]) -> dict[str, tuple[str, str]]:
     """The recorded settings in which two experiments differ, by key."""
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
     for step, other in zip(ours, theirs, strict=True):
         here, there = Record.read(step.record), Record.read(other.record)
         if here and there:

@@ -16,7 +16,7 @@ def choose_device(name: str) -> torch.device:
     """Resolve auto, cpu, cuda or cuda:N. Under torchrun each rank takes its own GPU."""
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", 0))
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise ConfigError(
             f"device {name} needs GPU {index}, but torch sees {torch.cuda.device_count()} GPU(s)"

@@ -47,7 +47,7 @@ class Optimizer:
         self.parameters = [p for p in model.parameters() if p.requires_grad]
         outer = {p for head in heads for p in head.parameters()}
         by_shape: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
-        self.rest = []
+        self.rest: list[nn.Parameter] = []
         for p in self.parameters:
             is_matrix = p.ndim >= 2 and min(len(p), p[0].numel()) >= 16 and p.size(1) > 1
             hidden = config.optimizer == "muon" and is_matrix and p not in outer

@@ -1,5 +1,7 @@
 """The attention decoder. A U2++ model has a second one that reads the units backwards."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -69,7 +71,7 @@ class Decoder(nn.Module):
         # With unit variance, the embeddings times sqrt(width) would drown the positions and the first blocks.
         nn.init.normal_(self.embedding.weight, std=width**-0.5)
         self.dropout = Dropout(config.input_dropout)
-        self.blocks = nn.ModuleList(Block(width, config) for _ in range(blocks))
+        self.blocks: Any = nn.ModuleList(Block(width, config) for _ in range(blocks))
         self.norm = nn.LayerNorm(width)
         self.output = nn.Linear(width, units)
 

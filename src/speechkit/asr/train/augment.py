@@ -53,7 +53,7 @@ def _masked(
     sizes: np.ndarray, widest: Any, count: int, total: int, random: np.random.Generator
 ) -> np.ndarray:
     starts, ends = _spans(sizes, widest, count, random)
-    return ((starts <= np.arange(total)) & (np.arange(total) < ends)).any(0)
+    return np.logical_or.reduce((starts <= np.arange(total)) & (np.arange(total) < ends))
 
 
 def draw(

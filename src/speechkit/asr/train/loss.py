@@ -82,7 +82,8 @@ class JointLoss:
         def ctc(x: Tensor) -> Tensor:
             scores = network.ctc(x).log_softmax(2, dtype=torch.float32).transpose(0, 1)
             units, blank = batch["inputs"][0, :, 1:], self.model.tokenizer.blank
-            return F.ctc_loss(scores, units, *batch["ctc_lengths"], blank, "none", zero_infinity=True)
+            heard, spelt = batch["ctc_lengths"]
+            return F.ctc_loss(scores, units, heard, spelt, blank, "none", zero_infinity=True)
 
         parts = {"attention": attention} if config.ctc_weight < 1 else {}
         if config.ctc_weight > 0:

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class RecognitionTask:
     ) -> None:
         self.recogniser, self.train, self.dev, self.config = model, train, dev, config
         self.model: torch.nn.Module = model.network
-        self.heads = model.network.unit_layers()
+        self.heads: Sequence[torch.nn.Module] = model.network.unit_layers()
         self.header = model.header()
         self.epoch_weight = float(train.utterances)
         self.fbank = Fbank(model.features).to(device)
