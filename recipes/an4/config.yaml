@@ -4,4 +4,3 @@ corpus:
   kind: an4
 tokens:
   type: bpe
-  vocab_size: 400  # about enough for whole words

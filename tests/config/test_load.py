@@ -90,6 +90,11 @@ def test_byte_order_mark_and_crlf(tmp_path):
     assert load(tmp_path, "\ufeff" + text.replace("\n", "\r\n")) == load(tmp_path, text)
 
 
+@pytest.mark.parametrize("space", ["\t", "\xa0", "\u3000"])
+def test_other_spaces(tmp_path, space):
+    assert load(tmp_path, f"train:\n{space}lr:{space}0.5\n").train.lr == 0.5
+
+
 def test_file_and_set_agree_with_pyyaml_on_random_numbers(tmp_path):
     rng = random.Random(0)
     for _ in range(30):

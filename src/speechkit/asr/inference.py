@@ -1,6 +1,8 @@
 """A model's network, made ready for inference on one device."""
 
 import copy
+import functools
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -139,13 +141,18 @@ def side_by_side(work: Callable[[T], U], batches: Sequence[T], device: torch.dev
     if workers <= 1:
         return list(map(work, batches))
 
+    try:
+        return list(_pool(workers, threads // workers, os.getpid()).map(work, batches))
+    finally:
+        torch.set_num_threads(threads)
+
+
+@functools.cache
+def _pool(workers: int, share: int, process: int) -> ThreadPoolExecutor:
+    """Kept for the life of a process, because the math libraries never free a finished thread's buffers."""
+
     def take_share() -> None:
         torch.get_num_threads()  # a thread's first call resets its count
-        torch.set_num_threads(threads // workers)
+        torch.set_num_threads(share)
 
-    pool = ThreadPoolExecutor(workers, initializer=take_share)
-    try:
-        return list(pool.map(work, batches))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+    return ThreadPoolExecutor(workers, initializer=take_share)

@@ -1,5 +1,6 @@
 """Reading YAML files and --set options as flat, dotted keys that remember where they came from."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.files import read_lines
 
 MAX_VALUES = 10_000
+# YAML takes only plain spaces for an indent and after a colon; editors also put tabs and wide spaces there.
+_LAYOUT_SPACE = re.compile(r"(?m)(?:^|(?<=:))[^\S\n]+")
 _PACKAGE = Path(__file__).parent.parent
 # A wheel has recipes/ and conf/ inside the package; a checkout has them beside src/.
 BUNDLED = _PACKAGE if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent.parent
@@ -63,7 +66,8 @@ def read_yaml(path: Path) -> dict[str, Setting]:
             pass
     except SpeechkitError as error:
         raise ConfigError(str(error)) from None
-    root = _parse(path.read_text(encoding="utf-8-sig"), str(path))
+    text = _LAYOUT_SPACE.sub(lambda run: " " * len(run[0].expandtabs()), path.read_text(encoding="utf-8-sig"))
+    root = _parse(text, str(path))
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):

@@ -123,6 +123,8 @@ class Trainer:
                 self._report()
                 self._validate()
                 self._save()
+        if stop.is_set():
+            raise SpeechkitError("stopped after the last epoch; the same command goes on from here")
         if self.at.skipped:
             log.warning("%d of %d steps were not finite, and were skipped", self.at.skipped, self.at.step)
         return self.history
