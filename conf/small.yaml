@@ -1,4 +1,4 @@
-# A streaming conformer (1.5M parameters) for about an hour of speech and a CPU.
+# A streaming conformer (1.3M parameters) for about an hour of speech and a CPU.
 model:
   width: 128
   encoder:

@@ -144,3 +144,10 @@ def test_a_new_vocabulary_keeps_the_rows_of_shared_units():
     assert start.extended(source.tokenizer, [*SPECIAL, "A", "你", "BZ"]).units == [*SPECIAL, *"ABCZ你"]
     with pytest.raises(ConfigError, match=r"no module encoders.*encoder.blocks"):
         start.freeze(model, ["encoders"])
+
+
+def test_fine_tuning_on_text_in_the_other_case_keeps_the_models_letters():
+    source = Tokenizer([*SPECIAL, *"ABC"])
+    tokenizer = start.extended(source, [*SPECIAL, *"abz"])
+    assert (tokenizer.units[3:], tokenizer.encode("cab")) == ([*"ABCZ"], source.encode("CAB"))
+    assert start.extended(source, [*SPECIAL, *"Ab"]).units[3:] == [*"ABCb"]

@@ -84,6 +84,7 @@ def transcribe(
         _check_targets(output_dir, [key + SUFFIXES[format_] for key, _ in sources])
     # Nearly every batch has a new shape, so oneDNN's default of 1,024 compiled kernels only costs memory.
     os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "128")
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")  # torch's own cache of them, one for each thread
 
     from speechkit.asr.recognizer import Recognizer
 

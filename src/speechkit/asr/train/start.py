@@ -31,10 +31,20 @@ def from_scratch(config: AsrConfig, tokenizer: Tokenizer, cmvn: Path) -> Model:
 
 
 def extended(tokenizer: Tokenizer, units: Sequence[str]) -> Tokenizer:
-    """`tokenizer` with one more unit for each character of `units` that it cannot spell."""
-    text = normalize("".join(unit for unit in units if unit not in SPECIAL), tokenizer.text)
-    lacking = sorted(set(text.replace(" ", "")) - set(tokenizer.units))
-    return Tokenizer.from_state(tokenizer.state() | {"units": [*tokenizer.units, *lacking]})
+    """`tokenizer` with one more unit for each character of `units` that it cannot spell.
+
+    Text that is all in the other letter case is converted: learning the alphabet again would waste the model.
+    """
+    known, new = (
+        "".join(unit for unit in table if unit not in SPECIAL) for table in (tokenizer.units, units)
+    )
+    text = tokenizer.text
+    if (known.isupper() and new.islower()) or (known.islower() and new.isupper()):
+        text = text.model_copy(update={"case": "upper" if known.isupper() else "lower"})
+    lacking = sorted(set(normalize(new, text).replace(" ", "")) - set(tokenizer.units))
+    return Tokenizer.from_state(
+        tokenizer.state() | {"units": [*tokenizer.units, *lacking], "case": text.case}
+    )
 
 
 def fine_tuned(source: Model, tokenizer: Tokenizer, loss: LossConfig) -> Model:
