@@ -84,44 +84,13 @@ def test_losses_and_gradients_match_the_cpu(work, encoder, monkeypatch):
     assert (gradient - expected_gradient).norm() < 1e-2 * expected_gradient.norm()
 
 
-@pytest.mark.parametrize("setting", ["loss.intermediate_ctc_weight=0.3", "train.freeze=encoder"])
-def test_replayed_graphs_accumulate_the_same_gradients_as_plain_calls(work, setting):
-    settings = [f"model.{part}={{dropout: 0, input_dropout: 0}}" for part in ("encoder", "decoder")]
-    settings += [setting, "train.batch_size=8", "model.encoder.conv_norm=batch_norm"]
-    graphed, plain = task_on("cuda", work, *settings), task_on("cuda", work, *settings)
-    plain.joint_loss.body = plain.joint_loss.body.module
-    for task in (graphed, plain):
-        for epoch in range(3):
-            for planned in task.plan(epoch):
-                task.losses(moved(task.load(planned.items), torch.device("cuda")))["loss"].backward()
-    assert sum(map(bool, graphed.joint_loss.body.recordings.values())) > 2
-    ours, expected = (
-        torch.cat([p.grad.flatten() for p in t.model.parameters() if p.requires_grad])
-        for t in (graphed, plain)
-    )
-    assert (ours - expected).norm() < 1e-3 * expected.norm()
-    torch.testing.assert_close(graphed.model.state_dict(), plain.model.state_dict())
-
-
-def test_replays_draw_new_dropout_masks_from_the_seed(work):
-    task = task_on("cuda", work)
-    batch = moved(task.load(next(task.plan(0)).items), torch.device("cuda"))
-    losses = []
-    for seed in (0, 1, 2, 1):
-        torch.cuda.manual_seed(seed)
-        loss = task.losses(batch)["loss"]
-        loss.backward()
-        losses.append(loss.item())
-    assert losses[1] == losses[3] != losses[2]
-
-
 def test_features_network_and_optimiser_never_wait_for_the_gpu(work):
     """torch's CTC loss does wait, so it is left out here."""
     task = task_on("cuda", work, "loss.ctc_weight=0", "model.encoder.conv_norm=batch_norm")
     optimizer = Optimizer(task.model, task.heads, task.config.train, torch.bfloat16)
     batch = moved(task.load(next(task.plan(0)).items), torch.device("cuda"))
     try:
-        for mode in ("default", "default", "error"):
+        for mode in ("default", "error"):
             torch.cuda.set_sync_debug_mode(mode)
             with torch.autocast("cuda", torch.bfloat16):
                 loss = task.losses(batch)["loss"]

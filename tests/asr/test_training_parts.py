@@ -60,7 +60,7 @@ def test_masks_and_substitutions_keep_to_their_limits():
 
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_smoothed_loss_is_the_kl_divergence(smoothing):
-    batch = targets([[3, 4, 5], [6]], 2, 2, 4)
+    batch = targets([[3, 4, 5], [6]], 2, 2)
     assert batch["inputs"][1, 0].tolist() == [2, 5, 4, 3]
     wanted, logits = batch["outputs"][0], torch.randn(2, 4, 7)
     assert wanted.tolist() == [[3, 4, 5, 2], [6, 2, IGNORED, IGNORED]]

@@ -13,7 +13,7 @@ from speechkit.asr.model.file import Model
 from speechkit.asr.train import augment
 from speechkit.asr.train.batches import Take, padded, plan_batches
 from speechkit.asr.train.index import Index
-from speechkit.asr.train.loss import JointLoss, targets
+from speechkit.asr.train.loss import joint_loss, targets
 from speechkit.config.asr import AsrConfig
 from speechkit.config.model import EncoderConfig
 from speechkit.data.audio import read_audio
@@ -48,10 +48,6 @@ class RecognitionTask:
         self.header = model.header()
         self.epoch_weight = float(train.utterances)
         self.fbank = Fbank(model.features).to(device)
-        self.joint_loss = JointLoss(model)
-        self.unit_multiple = (
-            4 if device.type == "cpu" else 32
-        )  # on a GPU, padding is cheap and a new shape is not
         self.unreadable: set[str] = set()
 
     def plan(self, epoch: int) -> Iterator[Planned]:
@@ -84,9 +80,7 @@ class RecognitionTask:
             row[: len(samples)] = samples
         transcripts = [take.utterance.units for take in takes]
         encoded = subsampling.frames(torch.from_numpy(lengths)).tolist()
-        batch: dict[str, Any] = targets(
-            transcripts, model.tokenizer.sos, model.tokenizer.eos, self.unit_multiple
-        )
+        batch: dict[str, Any] = targets(transcripts, model.tokenizer.sos, model.tokenizer.eos)
         batch |= {
             "wave": torch.from_numpy(wave),
             "lengths": torch.from_numpy(lengths),
@@ -109,7 +103,7 @@ class RecognitionTask:
                 features = augment.spectrogram(self.fbank, batch, self.config.augment, mean)
             else:
                 features = self.fbank(batch["wave"])
-        return self.joint_loss(features, batch)
+        return joint_loss(self.recogniser, features, batch)
 
     def _read(self, take: Take) -> np.ndarray:
         """The samples; none if the file has gone bad since it was listed."""
