@@ -76,7 +76,7 @@ def _adapt(config: AsrConfig, cmvn: Path, home: Path) -> AsrConfig:
     path, chosen = home / "adapted.json", None
     if rank() == 0:
         seconds = read_stats(cmvn).frames * config.features.frame_shift / 1000
-        if not (path.exists() and any(home.glob("epoch_*.pt")) | any(home.glob("step_*.pt"))):
+        if not (path.exists() and any(any(home.glob(pattern)) for pattern in CHECKPOINTS)):
             write_text(path, json.dumps({"version": 1, **choose(seconds, bool(config.train.init))}, indent=1))
         chosen = json.loads(path.read_bytes())
         train = adapted(config, chosen).train

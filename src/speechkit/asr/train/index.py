@@ -72,8 +72,7 @@ def open_index(data_list: Path, root: Path, model: Model, config: AsrConfig, fol
             index = _write(_usable(entries, model, config, data_list, folder / f"dropped_{name}.txt"), path)
             with atomic(summary) as partial:
                 partial.write_text(json.dumps([key, *astuple(index)[1:]]), encoding="utf-8")
-        ranks.share(json.loads(summary.read_bytes())[1:])
-        return Index(path, *json.loads(summary.read_bytes())[1:])
+        return Index(path, *ranks.share(json.loads(summary.read_bytes())[1:]))
     while (fields := ranks.share(None)) is None:
         pass
     if not path.exists():
