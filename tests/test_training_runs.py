@@ -176,6 +176,21 @@ def test_a_dead_process_ends_the_job_and_frees_the_lock(speechkit, short_run, vi
     assert "averaging epochs 1" in speechkit("average", *options(work, "average.num=9999")).stderr
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the workers through /proc")
+def test_a_silent_rank_ends_the_job_with_a_message(short_run):
+    work = short_run()
+    settings = "train.max_epoch=9999", "train.nproc=2", "train.timeout_minutes=0.25"
+    with started("train", *options(work, *settings)) as process:
+        wait_for(work, "epoch_*.pt", process)
+        ranks = children(children(process.pid)[0])
+        os.kill(ranks[-1], signal.SIGSTOP)
+        try:
+            assert any("longer than train.timeout_minutes" in line for line in process.stderr)
+        finally:
+            os.kill(ranks[-1], signal.SIGKILL)
+        finish(process, 1)
+
+
 def test_fine_tuning_moves_only_what_is_not_frozen(speechkit, short_run, tiny_run):
     work, source = short_run(), tiny_run / "exp/tiny/final.pt"
     speechkit(

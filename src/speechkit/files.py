@@ -40,6 +40,15 @@ def read_lines(
                 yield number, unicodedata.normalize("NFC", line) if compose else line
 
 
+def find_file(value: str, root: str) -> str:
+    """The file that a line of text names. Accents get recomposed, and Windows writes backslashes."""
+    if value.isascii() and "\\" not in value:
+        return value if value.startswith("/") else os.path.join(root, value)
+    names = [value, *(unicodedata.normalize(form, value.replace("\\", "/")) for form in ("NFC", "NFD"))]
+    paths = [os.path.join(root, os.fsdecode(name.encode(errors="replace"))) for name in names]
+    return next(filter(os.path.exists, paths), paths[0])
+
+
 def walk(folder: Path) -> Iterator[tuple[str, int]]:
     """Yield (relative name, size) of every visible file under `folder` in a fixed order, following links."""
 

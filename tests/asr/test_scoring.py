@@ -30,9 +30,10 @@ def test_counts_equal_the_definition(monkeypatch):
     refs, hyps = (
         {str(n): " ".join(rng.choices("ABC", k=rng.randrange(15))) for n in range(500)} for _ in "rh"
     )
-    assert Score(refs, hyps).by_utterance() == {
-        k: by_recursion(refs[k].split(), hyps[k].split()) for k in refs
-    }
+    score = Score(refs, hyps)
+    assert list(map(tuple, score.grouped(score.utterance, len(refs)))) == [
+        by_recursion(refs[k].split(), hyps[k].split()) for k in refs
+    ]
 
 
 @pytest.mark.parametrize("mode", ["ctc_greedy_search", "attention_rescoring"])

@@ -57,9 +57,7 @@ def test_the_imported_model_gives_wenets_numbers_and_hypotheses(real_data, speec
     assert abs(engine.fbank(torch.from_numpy(wave)[None]).numpy() - theirs["fbank"]).max() < 1e-3
     assert abs(encoded.frames.numpy() - theirs["encoder_out"]).max() < 1e-3
     assert abs(encoded.log_probs.numpy() - theirs["ctc_logp"]).max() < 1e-3
-    texts = decode_entries(
-        model, AS_WENET, CPU, [Entry(key, "", audio, None) for key, audio in sounds.items()]
-    )
+    texts = decode_entries(engine, [Entry(key, "", audio, None) for key, audio in sounds.items()])
     for mode in AS_WENET.modes:
         lines = read_texts(expected / f"{mode}.txt")
         assert len(lines) == 130
@@ -204,7 +202,10 @@ def test_random_weights_agree_with_wenet_itself(tmp_path):
             "dump": str(folder / "out.npz"),
         }
         requests += [json.dumps(request | {"mode": mode}) for mode in AS_WENET.modes]
-    command = [os.environ["SPEECHKIT_WENET_PYTHON"], Path(__file__).parents[2] / "tools/wenet_decode.py"]
+    command = [
+        os.environ["SPEECHKIT_WENET_PYTHON"],
+        Path(__file__).parents[2] / "tools/bench/wenet_decode.py",
+    ]
     printed = subprocess.run(
         command, input="\n".join(requests), capture_output=True, text=True, check=True
     ).stdout

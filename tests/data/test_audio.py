@@ -10,7 +10,8 @@ import soxr
 from corpora import noise
 
 from speechkit.data import audio
-from speechkit.data.audio import Audio, AudioError, conform, duration, read_audio, read_blocks, wav_bytes
+from speechkit.data.audio import conform, duration, read_audio, read_blocks, wav_bytes
+from speechkit.data.source import Audio, AudioError
 
 SIGNAL = noise(0, 1.0)
 
@@ -66,6 +67,37 @@ def test_an_mp3_that_declares_nothing_is_read_to_its_end(tmp_path):
     (tmp_path / "a.mp3").write_bytes(data[data.index(b"\xff\xfb", 200) :])
     assert soundfile.info(source.path).duration < 4
     assert len(read_audio(source, 44100)) / 44100 == duration(source) == pytest.approx(5, abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "a.wav"])
+def test_files_joined_with_cat_are_read_whole(tmp_path, capfd, name):
+    """Each MP3 has a tag at both ends."""
+    path, parts, content = tmp_path / name, [], b""
+    head, tail = (b"ID3\3\0\0\0\0\1\0" + bytes(128), b"TAG" + bytes(125)) if name == "a.mp3" else (b"", b"")
+    for seconds in 1.5, 0.5, 1:
+        parts.append(read_audio(saved(path, tone(16000, seconds) / seconds / 2), 16000))
+        content += head + path.read_bytes() + tail
+    saved(path, tone(8000), 8000)
+    mixed = content + path.read_bytes()
+    path.write_bytes(content)
+    source, whole = Audio(str(path)), np.concatenate(parts)
+    assert np.array_equal(read_audio(source, 16000), whole) and duration(source) == 3
+    span = read_audio(source._replace(start=1.75, end=2.5), 16000)
+    assert np.abs(span - whole[28000:40000].astype(int)).max() <= 1
+    assert capfd.readouterr().err == ""
+    path.write_bytes(mixed)
+    with pytest.raises(AudioError, match="different rates"):
+        read_audio(source, 16000)
+
+
+@pytest.mark.parametrize(("name", "rate"), [("a.mp3", 16000), ("a.mp3", 44100), ("a.ogg", 16000)])
+def test_a_segment_of_compressed_audio_is_that_part_of_the_whole(tmp_path, capfd, name, rate):
+    source = saved(tmp_path / name, tone(rate, 8) * np.linspace(1, 0, 8 * rate), rate)
+    whole = read_audio(source, rate).astype(int)
+    for start in 0.25, 2.5, 3.75, 7.5:
+        part = read_audio(source._replace(start=start, end=start + 0.5), rate)
+        assert np.abs(part - whole[int(start * rate) :][: rate // 2]).max() <= 1
+    assert capfd.readouterr().err == ""
 
 
 def test_channels_are_averaged_in_files_and_arrays(tmp_path):

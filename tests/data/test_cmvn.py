@@ -7,9 +7,10 @@ from corpora import write_sound
 
 from speechkit.config.corpus import FeatureConfig
 from speechkit.data import audio
-from speechkit.data.audio import Audio, read_audio
+from speechkit.data.audio import read_audio
 from speechkit.data.cmvn import Stats, read_cmvn
 from speechkit.data.fbank import Fbank
+from speechkit.data.source import Audio
 from speechkit.data.statistics import accumulate
 from speechkit.data.tables import Problems, Utterance
 from speechkit.errors import SpeechkitError

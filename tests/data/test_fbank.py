@@ -4,9 +4,10 @@ import torch
 from corpora import noise
 
 from speechkit.config.corpus import FeatureConfig
-from speechkit.data.audio import Audio, read_audio
+from speechkit.data.audio import read_audio
 from speechkit.data.fbank import Fbank
 from speechkit.data.mel_kernel import MelKernel
+from speechkit.data.source import Audio
 
 
 def both(samples, config):

@@ -9,7 +9,8 @@ import soundfile
 from corpora import kaldi_corpus, noise, run, write_lines, write_sound
 
 from speechkit.data.audio import read_audio
-from speechkit.data.lists import list_fingerprint, read_list
+from speechkit.data.fingerprints import list_fingerprint
+from speechkit.data.lists import read_list
 from speechkit.errors import SpeechkitError
 
 SHARDS = "data.type=shard", "data.shard_size=4"

@@ -136,9 +136,10 @@ def test_missing_pieces_leave_the_rest(work):
 
 def test_only_a_run_that_scores_writes_the_page_and_its_failure_loses_nothing(work, speechkit):
     path, run = work / "exp/tiny/report.html", ("run", "--stage", 5, "--stop-stage", 5, "--work-dir", work)
-    path.unlink()
+    path.write_text("as it was")
     idle = speechkit(*run, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert not path.exists() and "numpy" not in idle.stderr
+    assert path.read_text() == "as it was" and "numpy" not in idle.stderr
+    path.unlink()
     path.mkdir()
     (work / "exp/tiny" / MODE / "wer").unlink()
     failed = speechkit(*run)

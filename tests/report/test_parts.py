@@ -9,7 +9,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-from speechkit.data.audio import Audio
+from speechkit.data.source import Audio
 from speechkit.report import charts, media
 from speechkit.report.errors import MOST_COLUMNS, Errors
 from speechkit.report.significance import interval, p_value

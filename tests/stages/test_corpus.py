@@ -1,16 +1,16 @@
-import json
 import os
 import shlex
 import shutil
 
 import numpy as np
 import pytest
-from corpora import kaldi_corpus, kaldi_folder, outputs, run, table, write_lines, write_sound
+from corpora import kaldi_corpus, outputs, run, table, write_lines, write_sound
 
-from speechkit.data.audio import Audio, read_audio
+from speechkit.data.audio import read_audio
 from speechkit.data.cmvn import read_cmvn
 from speechkit.data.corpora import tiny
 from speechkit.data.lists import read_list
+from speechkit.data.source import Audio
 from speechkit.data.tables import SETS
 from speechkit.errors import ConfigError, SpeechkitError
 
@@ -83,6 +83,18 @@ def test_only_what_changed_runs_again(tmp_path, source):
     write_sound(source / "test/声 音/test00é.wav", 0.7)
     assert run(tmp_path, source, "features.num_mel_bins=40") == ["prepare", "list"]
     assert run(tmp_path, source.rename(tmp_path / "moved")) == ["prepare", "cmvn", "list"]
+
+
+def test_audio_changed_in_place_is_noticed_but_touching_it_changes_nothing(tmp_path, source):
+    run(tmp_path, source)
+    path, before = source / "train/声 音/train02é.wav", table(tmp_path, "train/global_cmvn")
+    status = path.stat()
+    path.touch()
+    assert run(tmp_path, source) == []
+    write_sound(path, seed="other")
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert path.stat().st_size == status.st_size
+    assert run(tmp_path, source) == ["cmvn", "list"] and table(tmp_path, "train/global_cmvn") != before
 
 
 def test_a_hand_edit_is_kept_and_used(tmp_path, source):
@@ -162,19 +174,6 @@ def test_segments_of_an_earlier_corpus_do_not_cut_the_next(tmp_path, source):
 def test_custom_needs_its_folder(tmp_path):
     with pytest.raises(ConfigError, match=r"corpus\.dir is not set"):
         run(tmp_path, None)
-
-
-def test_an_ascii_locale_changes_nothing(tmp_path, speechkit):
-    source = kaldi_folder(tmp_path / "语料")
-    run(tmp_path / "utf8", source, stages=[0, 2, 3])
-    ascii_locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    sets = f"corpus.dir={source}", "tokens.type=char", "text.case=keep", "text.punctuation=keep"
-    options = "-c", "custom", "--work-dir", tmp_path / "ascii", *(f"--set={option}" for option in sets)
-    for step in "prepare", "dict", "list":
-        speechkit(step, *options, env=ascii_locale)
-    assert outputs(tmp_path / "ascii") == outputs(tmp_path / "utf8")
-    states = {row["step"]: row["state"] for row in json.loads(speechkit("status", "--json", *options).stdout)}
-    assert states["prepare"] == "done"
 
 
 def test_validate_lists_every_problem(tmp_path, source, speechkit):

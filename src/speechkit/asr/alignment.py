@@ -13,7 +13,8 @@ from speechkit.asr.search.types import Encoded
 from speechkit.asr.spelling import WORD, Alphabet
 from speechkit.asr.timing import timed_words
 from speechkit.asr.transcript import Segment, Transcript, confined, joined
-from speechkit.data.audio import Audio, AudioError, duration
+from speechkit.data.audio import duration
+from speechkit.data.source import Audio, AudioError
 from speechkit.data.tokens import SPACE, Tokenizer
 from speechkit.errors import SpeechkitError
 

@@ -3,28 +3,18 @@
 import logging
 from collections.abc import Iterable
 
-import torch
-
 from speechkit.asr.engine import Engine
-from speechkit.asr.model.file import Model
 from speechkit.asr.recordings import process
 from speechkit.asr.transcript import joined
-from speechkit.config.decode import DecodeConfig, Mode
+from speechkit.config.decode import Mode
 from speechkit.data.source import Entry
 from speechkit.progress import Progress
 
 log = logging.getLogger(__name__)
 
 
-def decode_entries(
-    model: Model, config: DecodeConfig, device: torch.device, entries: Iterable[Entry]
-) -> dict[Mode, dict[str, str]]:
-    """Each mode's text by key."""
-    return decode_with(Engine(model, config, device), entries)
-
-
-def decode_with(engine: Engine, entries: Iterable[Entry]) -> dict[Mode, dict[str, str]]:
-    """Unreadable audio is named and left out, so that it scores as deletions."""
+def decode_entries(engine: Engine, entries: Iterable[Entry]) -> dict[Mode, dict[str, str]]:
+    """Each mode's text by key. Unreadable audio is named and left out, so that it scores as deletions."""
     sources = [(entry.key, entry.audio) for entry in entries]
     texts: dict[Mode, dict[str, str]] = {mode: {} for mode in engine.config.modes}
     with Progress("decoding", len(sources)) as progress:

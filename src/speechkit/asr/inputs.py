@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from speechkit.data.source import SUFFIXES, Audio, locate
-from speechkit.data.tables import Problems, composed, read_sounds, read_table
+from speechkit.data.tables import Problems, base_of, composed, read_sounds, read_table
 from speechkit.errors import SpeechkitError
 from speechkit.files import walk
 
@@ -53,7 +53,6 @@ def _expand(path: Path, allow_pipes: bool) -> Iterator[tuple[str, Audio]]:
 
 
 def _table(path: Path, allow_pipes: bool) -> list[tuple[str, Audio]]:
-    """Relative paths start where the first is found: here, in the work folder, or beside the table."""
     problems = Problems()
     table = read_table(path, problems, names_files=True)
     problems.refuse()
@@ -63,10 +62,7 @@ def _table(path: Path, allow_pipes: bool) -> list[tuple[str, Audio]]:
         raise SpeechkitError(
             f"{path}:{line}: this entry is a shell command. If you trust the file, use --allow-pipes"
         )
-    folder = path.absolute().parent
-    roots = [str(root) for root in (Path.cwd(), folder.parent.parent, folder)]
-    relative = [value for _, value in table.values() if value and not value.startswith("/")]
-    root = next((r for value in relative for r in roots if os.path.isfile(os.path.join(r, value))), roots[0])
+    root = base_of(path.absolute(), (value for _, value in table.values()))
     if path.name != "wav.scp":
         return [(key, locate(value, root, True, str(path))) for key, (_, value) in table.items()]
     sounds = read_sounds(path.parent, root, True, problems)

@@ -23,7 +23,8 @@ from speechkit.config.layers import Setting
 from speechkit.config.lm import TUNABLE, SearchConfig
 from speechkit.config.load import build
 from speechkit.config.section import Experiment
-from speechkit.data.audio import Audio, AudioError, conform
+from speechkit.data.audio import conform
+from speechkit.data.source import Audio, AudioError
 from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.progress import Progress
 from speechkit.training.hardware import choose_device

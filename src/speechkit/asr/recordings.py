@@ -10,7 +10,8 @@ import numpy as np
 from speechkit.asr.engine import BATCH_SECONDS, Engine
 from speechkit.asr.pauses import cut, sounding
 from speechkit.asr.search.types import Encoded
-from speechkit.data.audio import Audio, AudioError, Info, read_blocks
+from speechkit.data.audio import Info, read_blocks
+from speechkit.data.source import Audio, AudioError
 from speechkit.progress import Progress
 
 log = logging.getLogger(__name__)

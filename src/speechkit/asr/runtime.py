@@ -1,6 +1,5 @@
 """Decoding as a deployed runtime does: an exported model, a graph search, then attention rescoring."""
 
-import itertools
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -23,6 +22,7 @@ from speechkit.config.lm import RuntimeConfig, SearchConfig
 from speechkit.data.audio import read_audio
 from speechkit.data.fbank import Fbank
 from speechkit.data.source import AudioError, Entry
+from speechkit.data.workers import in_order
 from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.lm import tuning
 from speechkit.lm.graph import Graph
@@ -63,12 +63,8 @@ class Runtime:
             )
         if not model.loss.ctc_weight:
             raise SpeechkitError("the graph search needs a CTC head, but the model was trained without one")
-        self.script, self.tokenizer, self.config, self.jobs = (
-            load_script(export),
-            model.tokenizer,
-            config,
-            jobs,
-        )
+        self.script, self.tokenizer = load_script(export), model.tokenizer
+        self.config, self.jobs = config, jobs
         self.fbank, self.rate = Fbank(model.features), model.features.sample_rate
         self.search = GraphSearch(Graph.load(graph, model.tokenizer))
         self.reverse_weight = decode.reverse_weight if self.script.is_bidirectional_decoder() else 0.0
@@ -120,11 +116,10 @@ class Runtime:
             with running():
                 return work(item)
 
-        threads, items = torch.get_num_threads(), iter(items)
+        threads = torch.get_num_threads()
+        pool = ThreadPoolExecutor(self.jobs, initializer=torch.set_num_threads, initargs=(1,))
         try:
-            with ThreadPoolExecutor(self.jobs, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-                while batch := list(itertools.islice(items, 64 * self.jobs)):
-                    yield from pool.map(run, batch)
+            yield from (result for _, result in in_order(pool, items, run, self.jobs))
         finally:
             torch.set_num_threads(threads)
 

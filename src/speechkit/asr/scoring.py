@@ -13,7 +13,7 @@ import numpy as np
 from speechkit.asr.scoring_align import GAP, align
 from speechkit.data.tables import read_texts
 from speechkit.data.text import UNSPACED, normalize
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, summary
 from speechkit.files import atomic
 
 if TYPE_CHECKING:
@@ -111,7 +111,11 @@ def _line(correct: int, substituted: int, deleted: int, inserted: int) -> str:
 
 
 class Score:
-    """Hypotheses aligned with references, both by key. A reference with no hypothesis counts as deletions."""
+    """Hypotheses aligned with references, both by key. A reference with no hypothesis counts as deletions.
+
+    All alignments lie end to end as columns. For each column, `ref` and `hyp` index `spellings`,
+    `utterance` indexes `keys`, and `outcome` is a place in Counts.
+    """
 
     def __init__(
         self,
@@ -137,29 +141,26 @@ class Score:
                 f"{MAX_CELLS:,} pairs for one alignment; cut the utterance into parts"
             )
         is_ref = (owner & 1).astype(bool)
-        self._tokens = list(vocabulary.ids)
-        self._ref, self._hyp, self._pair = align(ids[is_ref], lengths[1::2], ids[~is_ref], lengths[::2])
-        # The place of each column's outcome in Counts.
-        self._outcome = (
-            (self._ref != self._hyp).astype(np.int8) + (self._hyp == GAP) + (self._ref == GAP) * np.int8(2)
+        self.spellings = list(vocabulary.ids)
+        self.ref, self.hyp, self.utterance = align(ids[is_ref], lengths[1::2], ids[~is_ref], lengths[::2])
+        self.outcome = (
+            (self.ref != self.hyp).astype(np.int8) + (self.hyp == GAP) + (self.ref == GAP) * np.int8(2)
         )
-        self.counts = Counts(*np.bincount(self._outcome, minlength=4).tolist())
+        self.counts = Counts(*np.bincount(self.outcome, minlength=4).tolist())
 
-    def _grouped(self, group: np.ndarray, groups: int) -> list[list[int]]:
-        return np.bincount(4 * group + self._outcome, minlength=4 * groups).reshape(-1, 4).tolist()
-
-    def by_utterance(self) -> dict[str, Counts]:
-        return dict(zip(self.keys, map(Counts._make, self._grouped(self._pair, len(self.keys))), strict=True))
+    def grouped(self, group: np.ndarray, groups: int) -> list[list[int]]:
+        """The Counts of each group, given the group of each column."""
+        return np.bincount(4 * group + self.outcome, minlength=4 * groups).reshape(-1, 4).tolist()
 
     def overall(self) -> str:
         return f"Overall -> {self.counts.wer:.2f} %{_line(*self.counts).partition('%')[2]}\n"
 
     def _rows(self) -> Iterator[list[str]]:
         """The cells of all reference rows, then of all hypothesis rows, padded to line up."""
-        cells = np.array([token + " " for token in self._tokens], object)
-        widths = np.array(list(map(_width, self._tokens)), np.int32)
-        wrong = np.flatnonzero(self._outcome)
-        for own, other in (self._ref, self._hyp), (self._hyp, self._ref):
+        cells = np.array([token + " " for token in self.spellings], object)
+        widths = np.array(list(map(_width, self.spellings)), np.int32)
+        wrong = np.flatnonzero(self.outcome)
+        for own, other in (self.ref, self.hyp), (self.hyp, self.ref):
             row = cells[own]
             row[wrong] += np.array(" ", object) * (widths[other[wrong]] - widths[own[wrong]]).astype(object)
             yield row.tolist()
@@ -167,7 +168,9 @@ class Score:
     def report(self) -> Iterator[str]:
         """Every alignment, then the totals overall and for each class of token."""
         (ref, hyp), end, lines = self._rows(), 0, {}
-        for key, counts in zip(self.keys, map(tuple, self._grouped(self._pair, len(self.keys))), strict=True):
+        for key, counts in zip(
+            self.keys, map(tuple, self.grouped(self.utterance, len(self.keys))), strict=True
+        ):
             start, end = end, end + sum(counts)
             if counts not in lines:
                 lines[counts] = _line(*counts)
@@ -178,16 +181,11 @@ class Score:
         yield f"{RULE}\n\n{self.overall()}"
         names: dict[str, int] = {}
         classes = np.array(
-            [0] + [names.setdefault(_class_of(t), len(names)) for t in self._tokens[1:]], np.int32
+            [0] + [names.setdefault(_class_of(t), len(names)) for t in self.spellings[1:]], np.int32
         )
-        totals = self._grouped(classes[np.where(self._ref == GAP, self._hyp, self._ref)], len(names))
+        totals = self.grouped(classes[np.where(self.ref == GAP, self.hyp, self.ref)], len(names))
         yield from (f"{name} -> {_line(*total)}\n" for name, total in zip(names, totals, strict=True))
         yield f"\n{RULE}\n"
-
-
-def _warn(keys: list[str], what: str) -> None:
-    if keys:
-        log.warning("%s: %s", what, ", ".join(keys[:5]) + ", ..." * (len(keys) > 5))
 
 
 def score_files(
@@ -202,9 +200,12 @@ def score_files(
     if not (references := read_texts(reference)):
         raise SpeechkitError(f"{reference} holds no references")
     score = Score(references, read_texts(hypothesis), char, text, case_sensitive)
-    missing = f"{len(score.missing)} of {len(references)} references are missing from {hypothesis}"
-    _warn(score.missing, f"{missing} and count as deletions")
-    _warn(score.extra, f"{len(score.extra)} hypotheses have no reference in {reference} and are not scored")
+    if score.missing:
+        share = f"{len(score.missing)} of {len(references)} references are missing from {hypothesis}"
+        log.warning("%s and count as deletions: %s", share, summary(score.missing))
+    if score.extra:
+        share = f"{len(score.extra)} hypotheses have no reference in {reference}"
+        log.warning("%s and are not scored: %s", share, summary(score.extra))
     if output:
         with atomic(output) as partial, open(partial, "w", encoding="utf-8") as file:
             file.writelines(score.report())

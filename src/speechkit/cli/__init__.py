@@ -52,8 +52,13 @@ def main() -> None:
     try:
         app(prog_name="speechkit")
     except SpeechkitError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail("out of memory")
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        sys.exit(f"error: {where}{error.strerror or error}")
+        _fail(f"{error.filename}: " * bool(error.filename) + str(error.strerror or error))
+
+
+def _fail(message: str, status: int = 1) -> None:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

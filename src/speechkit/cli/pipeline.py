@@ -130,9 +130,8 @@ class Invocation:
 def _go(
     invocation: Invocation, choose: "Callable[[list[Step]], list[Step]]", force: bool, dry_run: bool
 ) -> None:
-    from speechkit.pipeline.ledger import Record
     from speechkit.pipeline.runner import Runner, title
-    from speechkit.stages.execute import run_steps
+    from speechkit.stages.execute import report_is_due, run_steps
 
     config, steps = invocation.load()
     runner, selected = Runner(steps, force), choose(steps)
@@ -143,12 +142,11 @@ def _go(
             if verdict.has_work:
                 print(shlex.join(["speechkit", *invocation.arguments(step, force)]), flush=True)
         return
-    scorers, leader = [step for step in selected if step.result], False
-    before = [Record.read(step.record) for step in scorers]
+    leader = False
     for result in run_steps(runner, selected, config, lambda step: invocation.arguments(step, force)):
         print(result, flush=True)
         leader = True  # no other process is given results
-    if leader and before != [Record.read(step.record) for step in scorers]:
+    if leader and report_is_due(selected, invocation.folder / "exp" / config.name):
         try:
             from speechkit.stages.report import write_report
 

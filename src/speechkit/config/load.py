@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from speechkit.config.layers import Setting, bundled_recipes, locate, read_file, read_option
 from speechkit.config.section import Experiment, Section
 from speechkit.errors import ConfigError
+from speechkit.files import find_file
 
 S = TypeVar("S", bound=Section)
 
@@ -91,7 +92,10 @@ def _convert(setting: Setting, annotation: Any) -> Any:
         if not isinstance(text, str):
             return text
         if _holds(annotation, Path):
-            return Path(os.path.abspath(setting.folder / os.path.expanduser(text)))
+            name = os.path.expanduser(text)
+            if not setting.place.startswith("--set"):  # a file's text is UTF-8, whatever the locale
+                name = find_file(name, os.path.abspath(setting.folder))
+            return Path(os.path.abspath(name))
         if get_origin(annotation) is Literal:
             return next((choice for choice in get_args(annotation) if str(choice) == text), text)
         if get_origin(annotation) is Annotated:

@@ -17,18 +17,6 @@ import soxr
 from speechkit.data.formats import Sound, open_sound
 from speechkit.data.source import Audio, AudioError
 
-__all__ = [
-    "Audio",
-    "AudioError",
-    "Info",
-    "conform",
-    "duration",
-    "probe",
-    "read_audio",
-    "read_blocks",
-    "wav_bytes",
-]
-
 MAX_SECONDS = 4 * 3600
 """The most that `read_audio` holds in memory at once."""
 MAX_PIPE_BYTES = 2**31
@@ -111,7 +99,7 @@ def _span(sound: Sound, audio: Audio) -> tuple[int, int]:
 def _native_blocks(sound: Sound, audio: Audio) -> Iterator[np.ndarray]:
     first, left = _span(sound, audio)
     if first:
-        sound.seek(first)
+        sound.go_to(first)
     while left and len(block := sound.take(min(left, BLOCK // sound.channels))):
         left -= len(block)
         yield block
@@ -202,7 +190,7 @@ def probe(audio: Audio) -> Info:
         if sound.format == "MP3" or sound.frames >= 2**62:
             frames = sum(map(len, _native_blocks(sound, audio)))
         elif sound.format == "FLAC" and frames:  # a cut file still declares its whole length
-            sound.seek(first + frames - 1)
+            sound.go_to(first + frames - 1)
             if not len(sound.take(1)):
                 raise ValueError("the file is cut short")
         return Info(frames / sound.samplerate, sound.samplerate, sound.channels)

@@ -3,10 +3,13 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from speechkit.data.source import locate
 from speechkit.errors import SpeechkitError
-from speechkit.files import read_lines
+from speechkit.files import digest, find_file, read_lines
 
 INDEX_SUFFIX = ".index"
 """Beside each of our shards: a line with its size and digest, then a line with its members."""
@@ -25,13 +28,47 @@ def file_size(path: str) -> int:
 
 def spot_check(path: str) -> str:
     """A short digest of a file's size and of the bytes at its middle."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
         size = os.fstat(descriptor).st_size
         middle = os.pread(descriptor, _SAMPLE, size // 2)
     finally:
         os.close(descriptor)
     return hashlib.sha256(b"%d %b" % (size, middle)).hexdigest()[:12]
+
+
+def _audio_digest(scp: Path, root: str, mark: Callable[[str], str]) -> str:
+    total = hashlib.sha256(str(digest(scp)).encode())
+    with suppress(SpeechkitError):  # the step that reads it names the line
+        for _, line in read_lines(scp, compose=False):
+            try:
+                total.update(mark(locate(line.split(None, 1)[-1], root, True, "").path).encode())
+            except (OSError, ValueError):
+                total.update(b"missing")
+    return total.hexdigest()
+
+
+def _last_change(path: str) -> str:
+    status = os.stat(path)
+    return f"{status.st_size} {status.st_ctime_ns} "
+
+
+def scp_fingerprint(path: Path, root: str) -> str | None:
+    """Fingerprint <work>/data/<set>/wav.scp by its content and by a spot check of each file that it names.
+
+    The result is noted beside the ledger, so the files are opened again only after one has been touched.
+    """
+    if not path.exists():
+        return None
+    note = path.parent.with_name(".ledger") / f"{path.parent.name}.audio"
+    changes = _audio_digest(path, root, _last_change)
+    with suppress(OSError):
+        if known := re.fullmatch(f"{changes} ([0-9a-f]{{64}})", note.read_text("ascii", "replace")):
+            return known[1]
+    found = _audio_digest(path, root, spot_check)
+    with suppress(OSError):  # no step has run yet, or the folder is read-only
+        note.write_text(f"{changes} {found}", "ascii")
+    return found
 
 
 def _shard_fingerprint(path: str) -> bytes:
@@ -56,10 +93,10 @@ def list_fingerprint(path: Path) -> str | None:
                     _FOLDER.sub(lambda found: b"%d/" % folders.setdefault(found[1], len(folders)), lines)
                 )
             return total.hexdigest()
-    root = path.absolute().parent.parent.parent
+    root = str(path.absolute().parents[2])
     try:
         for _, line in read_lines(path, compose=False):
-            total.update(_shard_fingerprint(os.path.join(root, line)))
+            total.update(_shard_fingerprint(find_file(line, root)))
     except SpeechkitError:
         total.update(b"not text")  # the step that reads it names the line
     return total.hexdigest()

@@ -1,5 +1,6 @@
 """Opening audio containers, making up for the places where libsndfile is slow or too trusting."""
 
+import bisect
 import io
 import math
 import os
@@ -10,6 +11,11 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
+from speechkit.data.hush import hushed
+from speechkit.data.joins import mp3_length_header, next_recording
+
+MP3_LEAD, VORBIS_PAGE = 2**14, 2**18
+"""In samples."""
 _UNKNOWN_SIZE = 0x7FFF0000
 """Programs that write WAV to a pipe declare 0 bytes, or at least this many."""
 
@@ -23,11 +29,12 @@ class _Pcm16:
         self.file, self.samplerate, self.channels = file, samplerate, channels
         self.origin, self.frames = file.tell(), size // (2 * channels)
 
-    def seek(self, frame: int) -> None:
+    def go_to(self, frame: int) -> None:
         self.file.seek(self.origin + 2 * self.channels * frame)
 
     def take(self, frames: int) -> np.ndarray:
-        block = np.empty((frames, self.channels), "<i2")
+        left = self.frames - (self.file.tell() - self.origin) // (2 * self.channels)
+        block = np.empty((min(frames, left), self.channels), "<i2")
         return block[: self.file.readinto(block) // (2 * self.channels)]  # type: ignore[attr-defined]
 
     def close(self) -> None:
@@ -38,9 +45,26 @@ class _Decoder(soundfile.SoundFile):
     estimate = 0
     """A guess at the frames, where `frames` is only an upper bound."""
 
+    @hushed()
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+
     def seekable(self) -> bool:
         return False  # or soundfile seeks after every read, which is slow and makes MP3 click
 
+    @hushed()
+    def go_to(self, frame: int) -> None:
+        """Jump to where the decoder lands true, and decode the rest of the way.
+
+        An MP3 frame borrows bits from earlier ones, so the first few after a jump come out as silence.
+        A jump into the last page of a Vorbis file misses its place.
+        """
+        landing = frame - MP3_LEAD * (self.format == "MP3")
+        if self.subtype == "VORBIS":
+            landing = min(frame, self.frames - VORBIS_PAGE)
+        self.take(frame - self.seek(max(landing, 0)))
+
+    @hushed()
     def take(self, frames: int) -> np.ndarray:
         return self.read(frames, "int16" if self.subtype == "PCM_16" else "float32", always_2d=True)
 
@@ -76,13 +100,6 @@ class _Stretched(_Slice):
             return super().readinto(buffer)
         buffer[:] = bytes(len(buffer))  # the decoder looks for a tag at the end
         return len(buffer)
-
-
-def _has_length_header(mp3: _Slice) -> bool:
-    head = mp3.read(10)
-    tag = sum(byte << shift for byte, shift in zip(head[6:], (21, 14, 7, 0), strict=True))
-    mp3.seek(tag * head.startswith(b"ID3"))
-    return re.search(b"Xing|Info", mp3.read(200)) is not None
 
 
 def _check_ogg(ogg: _Slice) -> None:
@@ -135,11 +152,7 @@ def _open_wav(file: BinaryIO, end: int) -> _Pcm16 | _Decoder | None:
     return None
 
 
-Sound = _Pcm16 | _Decoder
-
-
-def open_sound(file: BinaryIO, origin: int, end: int, path: str | None) -> Sound:
-    """Open the bytes from `origin` to `end`. A whole file is quicker to decode from its `path`."""
+def _open_one(file: BinaryIO, origin: int, end: int, path: str | None = None) -> _Pcm16 | _Decoder:
     file.seek(origin)
     if (sound := _open_wav(file, end)) is not None:
         return sound
@@ -151,7 +164,7 @@ def open_sound(file: BinaryIO, origin: int, end: int, path: str | None) -> Sound
         _check_ogg(_Slice(*part))
     elif sound.format == "NIST":
         _check_sphere(_Slice(*part))
-    elif sound.format == "MP3" and not _has_length_header(_Slice(*part)):
+    elif sound.format == "MP3" and not mp3_length_header(file, origin):
         estimate = sound.frames
         sound.close()
         sound = _Decoder(_Stretched(*part))
@@ -159,3 +172,52 @@ def open_sound(file: BinaryIO, origin: int, end: int, path: str | None) -> Sound
         return sound
     file.seek(position)
     return sound
+
+
+class _Joined:
+    """Recordings that follow each other in a file, as one. They share the file, so one is open at a time."""
+
+    def __init__(self, file: BinaryIO, edges: list[int]) -> None:
+        self.file, self.edges, self.part = file, edges, 0
+        self.sound = _open_one(file, edges[0], edges[1])
+        self.format, self.samplerate, self.channels = (
+            self.sound.format,
+            self.sound.samplerate,
+            self.sound.channels,
+        )
+        self.starts, self.estimate = [0], 0
+        for part in range(len(edges) - 1):
+            self._open(part)
+            if (self.sound.samplerate, self.sound.channels) != (self.samplerate, self.channels):
+                raise ValueError("it joins recordings with different rates or channels; convert them first")
+            self.starts.append(self.starts[-1] + self.sound.frames)
+            self.estimate += self.sound.estimate or self.sound.frames
+        self.frames = self.starts.pop()
+        self._open(0)
+
+    def _open(self, part: int) -> None:
+        self.sound.close()
+        self.part, self.sound = part, _open_one(self.file, self.edges[part], self.edges[part + 1])
+
+    def go_to(self, frame: int) -> None:
+        self._open(bisect.bisect(self.starts, frame) - 1)
+        self.sound.go_to(frame - self.starts[self.part])
+
+    def take(self, frames: int) -> np.ndarray:
+        while not len(block := self.sound.take(frames)) and self.part + 1 < len(self.starts):
+            self._open(self.part + 1)
+        return block
+
+    def close(self) -> None:
+        self.sound.close()
+
+
+Sound = _Pcm16 | _Decoder | _Joined
+
+
+def open_sound(file: BinaryIO, origin: int, end: int, path: str | None) -> Sound:
+    """Open the bytes from `origin` to `end`. A whole file is quicker to decode from its `path`."""
+    edges = [origin]
+    while edge := next_recording(file, edges[-1], end):
+        edges.append(edge)
+    return _Joined(file, [*edges, end]) if len(edges) > 1 else _open_one(file, origin, end, path)

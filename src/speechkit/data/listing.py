@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from speechkit.data.audio import AudioError, Info, read_audio, wav_bytes
+from speechkit.data.audio import Info, read_audio, wav_bytes
 from speechkit.data.fingerprints import spot_check
 from speechkit.data.shards import write_shard
-from speechkit.data.source import stored
+from speechkit.data.source import AudioError, stored
 from speechkit.data.survey import examine, survey
 from speechkit.data.tables import Utterance
 from speechkit.data.workers import in_chunks

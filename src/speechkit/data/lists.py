@@ -6,13 +6,10 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
-from speechkit.data.fingerprints import list_fingerprint
 from speechkit.data.shards import read_shard
-from speechkit.data.source import Entry, find_file, locate, segment
+from speechkit.data.source import Entry, locate, segment
 from speechkit.errors import SpeechkitError
-from speechkit.files import read_lines
-
-__all__ = ["Entry", "list_fingerprint", "read_list"]
+from speechkit.files import find_file, read_lines
 
 
 def _entry(line: str, root: str, allow_pipes: bool, place: str) -> Entry:

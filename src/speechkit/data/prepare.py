@@ -6,8 +6,8 @@ from speechkit.config.corpus import CorpusConfig
 from speechkit.data.audio import Info
 from speechkit.data.split import split_off
 from speechkit.data.survey import leave_out, shared_audio, survey
-from speechkit.data.tables import SETS, Problems, Utterance, listing
-from speechkit.errors import SpeechkitError
+from speechkit.data.tables import SETS, Problems, Utterance
+from speechkit.errors import SpeechkitError, listing
 from speechkit.progress import clock
 
 log = logging.getLogger(__name__)

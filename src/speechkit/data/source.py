@@ -2,10 +2,10 @@
 
 import os
 import re
-import unicodedata
 from typing import NamedTuple
 
 from speechkit.errors import SpeechkitError
+from speechkit.files import find_file
 
 SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".aif", ".aiff", ".au", ".caf", ".m4a")
 
@@ -44,15 +44,6 @@ class AudioError(SpeechkitError):
 def as_text(path: str) -> str:
     """A file name as tables spell it: in UTF-8, whatever the locale."""
     return path if path.isascii() else os.fsencode(path).decode(errors="surrogateescape")
-
-
-def find_file(value: str, root: str) -> str:
-    """The file that a table names. Accents get recomposed, and Windows writes backslashes."""
-    if value.isascii() and "\\" not in value:
-        return value if value.startswith("/") else os.path.join(root, value)
-    names = [value, *(unicodedata.normalize(form, value.replace("\\", "/")) for form in ("NFC", "NFD"))]
-    paths = [os.path.join(root, os.fsdecode(name.encode(errors="replace"))) for name in names]
-    return next(filter(os.path.exists, paths), paths[0])
 
 
 def locate(value: str, root: str, allow_pipes: bool, place: str) -> Audio:

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from speechkit.config.corpus import FeatureConfig
-from speechkit.data.audio import AudioError, read_blocks
+from speechkit.data.audio import read_blocks
 from speechkit.data.cmvn import Stats
 from speechkit.data.mel_kernel import MelKernel
+from speechkit.data.source import AudioError
 from speechkit.data.survey import leave_out
 from speechkit.data.tables import Problems, Utterance
 from speechkit.data.workers import in_chunks

@@ -6,10 +6,11 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from speechkit.data.audio import MAX_SECONDS, Audio, AudioError, Info, probe, read_audio
-from speechkit.data.tables import Problems, Utterance, listing
+from speechkit.data.audio import MAX_SECONDS, Info, probe, read_audio
+from speechkit.data.source import Audio, AudioError
+from speechkit.data.tables import Problems, Utterance
 from speechkit.data.workers import in_chunks
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, listing
 
 UNREADABLE = "unreadable audio"
 OVERSHOOT = 0.5

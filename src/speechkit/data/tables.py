@@ -1,25 +1,25 @@
 """Kaldi's tables and data folders. Imports no NumPy."""
 
-import hashlib
+import itertools
 import logging
+import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from speechkit.data.fingerprints import file_size
 from speechkit.data.source import Audio, locate, segment, stored
-from speechkit.errors import SpeechkitError
-from speechkit.files import digest, read_lines
+from speechkit.errors import SpeechkitError, listing
+from speechkit.files import find_file, read_lines
 
 log = logging.getLogger(__name__)
 
 SETS = "train", "dev", "test"
-SHOWN = 10
-"""Problems named in one message."""
+SAMPLED = 50
+"""Relative paths that are tried to find the folder they start from."""
 
 
 class Utterance(NamedTuple):
@@ -71,11 +71,6 @@ class Problems:
             log.warning("left out %d with %s:\n%s", count, reason, listing(named))
 
 
-def listing(lines: list[str]) -> str:
-    """The first few lines, and the count of the rest."""
-    return "\n".join(lines[:SHOWN] + [f"  and {len(lines) - SHOWN:,} more"] * (len(lines) > SHOWN))
-
-
 def composed(text: str) -> str:
     """Text from a line that also holds a file name: accents composed, single plain spaces."""
     return " ".join(unicodedata.normalize("NFC", text).split())
@@ -101,6 +96,22 @@ def read_texts(path: Path) -> dict[str, str]:
     table = read_table(path, problems)
     problems.refuse()
     return {key: text for key, (_, text) in table.items()}
+
+
+def read_lexicon(path: Path) -> Iterator[list[str]]:
+    """Each word of a word list or a Kaldi or CMU lexicon, followed by its phones. WORD(2) is WORD."""
+    for _, line in read_lines(path):
+        if not line.startswith(";;;"):
+            word, *phones = line.split()
+            yield [re.sub(r"(?<=.)\(\d+\)$", "", word), *phones]
+
+
+def base_of(table: Path, values: Iterable[str]) -> str:
+    """The folder that a table's relative paths start from: the nearest one under which they exist."""
+    relative = [v for v in itertools.islice(values, SAMPLED) if not v.startswith("/") and not v.endswith("|")]
+    near = [table.parent / name for name in ("", "clips", "wavs", "wav", "audio", table.stem)]
+    bases = [str(path) for path in (*near, *table.parents[1:4], Path.cwd())]
+    return max(bases, key=lambda base: sum(os.path.exists(find_file(value, base)) for value in relative))
 
 
 def read_sounds(folder: Path, root: str, allow_pipes: bool, problems: Problems) -> dict[str, Utterance]:
@@ -190,14 +201,3 @@ def folder_tables(utterances: list[Utterance], root: str) -> dict[str, Iterable[
         "utt2spk": (f"{u.key} {u.speaker or u.key}\n" for u in rows),
         "utt2dur": (f"{u.key} {round(u.seconds, 6)}\n" for u in rows),
     }
-
-
-def scp_fingerprint(path: Path, root: str) -> str | None:
-    """Fingerprint a wav.scp by its content and by the sizes of the files it names."""
-    if (content := digest(path)) is None:
-        return None
-    total = hashlib.sha256(content.encode())
-    with suppress(SpeechkitError):  # the step that reads it names the line
-        for _, line in read_lines(path, compose=False):
-            total.update(b"%d " % file_size(locate(line.split(None, 1)[-1], root, True, "").path))
-    return total.hexdigest()

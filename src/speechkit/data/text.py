@@ -24,7 +24,7 @@ def _without_mark(match: re.Match[str]) -> str:
 def normalize(text: str, config: "TextConfig | None" = None) -> str:
     """Compose accents, apply the case and punctuation settings and leave single plain spaces."""
     if config and config.case != "keep":
-        text = text.upper() if config and config.case == "upper" else text.lower()
+        text = text.upper() if config.case == "upper" else text.lower()
     if not text.isascii():
         text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\u200b", " "))
     if config and config.punctuation == "remove":

@@ -13,7 +13,7 @@ import sentencepiece
 
 from speechkit.config.corpus import TextConfig, TokenConfig
 from speechkit.data.text import UNSPACED, normalize
-from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.errors import ConfigError, SpeechkitError, check_version
 from speechkit.files import read_lines
 
 log = logging.getLogger(__name__)
@@ -115,8 +115,7 @@ class Tokenizer:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        if state["version"] != VERSION:
-            raise SpeechkitError(f"the vocabulary has format version {state['version']}; upgrade speechkit")
+        check_version("the vocabulary", state["version"], VERSION)
         text = TextConfig(case=state["case"], punctuation=state["punctuation"])
         pieces = base64.b64decode(state["pieces"]) or None
         return cls(state["units"], state["kind"], pieces, text, state["sos"], state["eos"])
@@ -135,6 +134,8 @@ class Tokenizer:
         units = read_units(units_path)
         pieces = pieces_path.read_bytes() if pieces_path and kind != "char" else None
         try:
+            if pieces == b"":
+                raise RuntimeError
             return cls(units, kind, pieces, text, sos, eos)
         except RuntimeError:
             raise SpeechkitError(f"{pieces_path}: not a SentencePiece model") from None

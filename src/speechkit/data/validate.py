@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from speechkit.config.corpus import CorpusConfig
-from speechkit.data.audio import Audio, Info, read_blocks
+from speechkit.data.audio import Info, read_blocks
 from speechkit.data.corpora import READERS, kind_of
+from speechkit.data.source import Audio
 from speechkit.data.survey import examine, shared_audio, survey
 from speechkit.data.tables import SETS, Problems, Utterance
 from speechkit.errors import ConfigError

@@ -7,7 +7,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import TypeVar
 
 from speechkit.progress import Progress
@@ -21,18 +21,24 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(jobs: Iterable[T], work: Callable[[T], R], threads: int) -> Iterator[tuple[T, R]]:
-    """Yield (job, work(job)) in order, while a few later jobs are under way."""
-    pool = ThreadPoolExecutor(threads)
+def in_order(
+    pool: Executor, jobs: Iterable[T], work: Callable[[T], R], workers: int
+) -> Iterator[tuple[T, R]]:
+    """Yield (job, work(job)) in order, while a few later jobs are under way. Shuts the pool down."""
     try:
         submitted = ((job, pool.submit(work, job)) for job in jobs)
-        waiting = deque(itertools.islice(submitted, 4 * threads))
+        waiting = deque(itertools.islice(submitted, 4 * workers))
         while waiting:
             job, future = waiting.popleft()
             waiting.extend(itertools.islice(submitted, 1))
             yield job, future.result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def ahead(jobs: Iterable[T], work: Callable[[T], R], threads: int) -> Iterator[tuple[T, R]]:
+    """`in_order` on new threads."""
+    return in_order(ThreadPoolExecutor(threads), jobs, work, threads)
 
 
 def in_chunks(

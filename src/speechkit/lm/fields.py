@@ -12,6 +12,8 @@ from speechkit.errors import SpeechkitError
 
 NEWLINE = 0
 BLOCK = 1 << 22
+MAX_FIELDS = 1_000_000_000
+"""Places in a text are 32-bit, and each line gains two marks."""
 
 
 def read_blocks(path: Path) -> Iterator[bytes]:
@@ -19,7 +21,12 @@ def read_blocks(path: Path) -> Iterator[bytes]:
     with open(path, "rb") as raw:
         file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
         try:
-            yield from iter(lambda: file.read(BLOCK), b"")
+            for block in iter(lambda: file.read(BLOCK), b""):
+                if len(block) == BLOCK and b"\n" not in block and b"\r" not in block:
+                    raise SpeechkitError(
+                        f"{path}: a line is over {BLOCK >> 20} MB long; put one sentence on each"
+                    )
+                yield block
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise SpeechkitError(f"{path}: the gzip file is damaged or cut short ({error})") from None
 
@@ -32,6 +39,8 @@ def split(content: bytes | bytearray, path: Path) -> tuple[list[str], np.ndarray
     if not content.endswith(b"\n"):
         content += b"\n"
     array, ids = _intern(np.frombuffer(content, np.uint8))
+    if len(ids) > MAX_FIELDS:
+        raise SpeechkitError(f"{path} holds over {MAX_FIELDS:,} words and lines")
     spelled = array.tobytes()
     try:
         if (bad := spelled.find(b"\0")) < 0:

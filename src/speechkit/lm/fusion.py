@@ -14,7 +14,7 @@ import numpy as np
 from speechkit.config.lm import SearchConfig
 from speechkit.data.text import normalize
 from speechkit.data.tokens import SPACE, Tokenizer
-from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.errors import SpeechkitError, missing_extra
 from speechkit.lm import arpa
 from speechkit.lm.lexicon import Lexicon, is_unspaced
 from speechkit.lm.text import SPECIAL
@@ -44,10 +44,7 @@ class KenlmFusion:
         try:
             import kenlm
         except ImportError:
-            raise ConfigError(
-                "shallow fusion needs the lm extra (in speechkit's folder, pip install '.[lm]'; Python 3.12 "
-                "or older). A graph from stage 7 needs no extra"
-            ) from None
+            raise missing_extra("shallow fusion (on Python 3.12 or older)", "lm") from None
         words = _words(path)
         options = kenlm.Config()
         options.show_progress, options.arpa_complain = False, kenlm.ARPALoadComplain.NONE

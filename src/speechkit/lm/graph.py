@@ -9,7 +9,7 @@ import numpy as np
 
 from speechkit.compiled import compiled
 from speechkit.data.tokens import SPACE, Tokenizer, read_units
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, check_version
 from speechkit.files import digest
 from speechkit.lm.fst import Fst
 from speechkit.lm.lexicon import Lexicon
@@ -84,10 +84,7 @@ def _digests(folder: Path) -> dict[str, str | None]:
 def _check_manifest(folder: Path, digests: dict[str, str | None]) -> None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] != VERSION:
-            raise SpeechkitError(
-                f"{folder}: the graph has format version {manifest['version']}; upgrade speechkit"
-            )
+        check_version(folder, manifest["version"], VERSION)
         changed = [name for name in digests if manifest["sha256"][name] != digests[name]]
     except (ValueError, KeyError, TypeError):
         raise SpeechkitError(f"{folder / MANIFEST} is damaged; build the graph again") from None

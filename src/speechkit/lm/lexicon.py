@@ -10,16 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from speechkit.data.tables import read_lexicon
 from speechkit.data.text import UNSPACED
 from speechkit.data.tokens import SPACE, Tokenizer
 from speechkit.errors import SpeechkitError
-from speechkit.files import read_lines
 from speechkit.lm.fst import Arcs, Fst
 
 MAX_UNITS = 200
 
 _NOT_A_WORD = re.compile(r"<\S*>|\[\S*\]|\+\+\S*\+\+|!?SIL|#\d+")
-_VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 # The states of L between words. Models that spell by character put a space unit between spaced words.
@@ -28,7 +27,7 @@ _FREE, _AFTER_SPACED_WORD, _AFTER_SPACE = range(3)
 
 def read_words(path: Path) -> list[str]:
     """The distinct words of a word list or a Kaldi or CMU lexicon, without silence and noise entries."""
-    words = (_VARIANT.sub("", line.split()[0]) for _, line in read_lines(path) if not line.startswith(";;;"))
+    words = (word for word, *_ in read_lexicon(path))
     return [word for word in dict.fromkeys(words) if not _NOT_A_WORD.fullmatch(word)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, check_version, summary
 from speechkit.files import write_text
 
 FORMAT_VERSION = 1
@@ -33,8 +33,7 @@ class Record:
     def read(path: Path) -> "Record | None":
         try:
             fields = json.loads(path.read_bytes())
-            if (version := fields.pop("version")) != FORMAT_VERSION:
-                raise SpeechkitError(f"{path} has format version {version}; upgrade speechkit to read it")
+            check_version(path, fields.pop("version"), FORMAT_VERSION)
             return Record(**fields)
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -65,10 +64,6 @@ def changed_settings(then: dict[str, Any], now: dict[str, Any]) -> dict[str, str
         for key, value in now.items()
         if then.get(key, value) != value
     }
-
-
-def summary(items: Sequence[str], most: int = 4) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
 
 
 def _shrunk(then: Any, now: Any) -> bool:

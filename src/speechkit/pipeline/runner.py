@@ -9,9 +9,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, summary
 from speechkit.files import digest, lock
-from speechkit.pipeline.ledger import Record, Verdict, changed_settings, judge, summary
+from speechkit.pipeline.ledger import Record, Verdict, changed_settings, judge
 from speechkit.pipeline.outputs import publish, set_aside, staging
 from speechkit.pipeline.step import Step
 

@@ -24,7 +24,7 @@ class Errors(Score):
     @cached_property
     def table(self) -> np.ndarray:
         """(utterances, 4): the Counts of each."""
-        return np.array(self._grouped(self._pair, len(self.keys)))
+        return np.array(self.grouped(self.utterance, len(self.keys)))
 
     @property
     def errors(self) -> np.ndarray:
@@ -37,14 +37,17 @@ class Errors(Score):
     def by_speaker(self, speakers: Mapping[str, str]) -> dict[str, Counts]:
         ids: dict[str, int] = {}
         group = np.array([ids.setdefault(speakers.get(key, "(unknown)"), len(ids)) for key in self.keys])
-        return dict(zip(ids, map(Counts._make, self._grouped(group[self._pair], len(ids))), strict=True))
+        return dict(zip(ids, map(Counts._make, self.grouped(group[self.utterance], len(ids))), strict=True))
 
     def confusions(self, outcome: str, most: int) -> list[tuple[int, Column]]:
         """The commonest errors of one kind, with their counts."""
-        at, size = self._outcome == OUTCOMES.index(outcome), len(self._tokens)
-        pairs, counts = np.unique(self._ref[at].astype(np.int64) * size + self._hyp[at], return_counts=True)
+        at, size = self.outcome == OUTCOMES.index(outcome), len(self.spellings)
+        pairs, counts = np.unique(self.ref[at].astype(np.int64) * size + self.hyp[at], return_counts=True)
         return [
-            (int(counts[i]), Column(outcome, self._tokens[pairs[i] // size], self._tokens[pairs[i] % size]))
+            (
+                int(counts[i]),
+                Column(outcome, self.spellings[pairs[i] // size], self.spellings[pairs[i] % size]),
+            )
             for i in np.argsort(-counts, kind="stable")[:most]
         ]
 
@@ -55,10 +58,10 @@ class Errors(Score):
 
     def alignment(self, utterance: int) -> list[Column]:
         """At most MOST_COLUMNS. A longer alignment starts shortly before its first error."""
-        at = np.flatnonzero(self._pair == utterance)
-        first = int(np.argmax(self._outcome[at] > 0))
+        at = np.flatnonzero(self.utterance == utterance)
+        first = int(np.argmax(self.outcome[at] > 0))
         start = max(min(first - 5, len(at) - MOST_COLUMNS), 0)
         return [
-            Column(OUTCOMES[self._outcome[i]], self._tokens[self._ref[i]], self._tokens[self._hyp[i]])
+            Column(OUTCOMES[self.outcome[i]], self.spellings[self.ref[i]], self.spellings[self.hyp[i]])
             for i in at[start : start + MOST_COLUMNS]
         ]

@@ -6,7 +6,8 @@ import io
 import numpy as np
 import soundfile
 
-from speechkit.data.audio import Audio, read_blocks
+from speechkit.data.audio import read_blocks
+from speechkit.data.source import Audio
 
 MOST_SECONDS = 15
 RANGE_DB = 70

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from speechkit.asr.scoring import Counts
-from speechkit.data.audio import AudioError
+from speechkit.data.source import AudioError
 from speechkit.data.tables import SETS, Problems, read_sounds, read_table
 from speechkit.errors import SpeechkitError
 from speechkit.report.errors import OUTCOMES, Errors

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from speechkit.data.audio import Audio, conform
+from speechkit.data.audio import conform
+from speechkit.data.source import Audio
 from speechkit.errors import SpeechkitError
 from speechkit.report.charts import chart
 from speechkit.report.media import MOST_SECONDS, opening, playable, spectrogram

@@ -27,15 +27,27 @@ def _train(config: AsrConfig, work: Path) -> Step:
     lists = data / "train/data.list", data / "dev/data.list"
 
     def action(staged: Staged) -> None:
-        from speechkit.asr.train.run import recognition_task, train_recogniser
+        from speechkit.asr.train.run import recognition_task
         from speechkit.data.tokens import Tokenizer
+        from speechkit.training.hardware import choose_device
+        from speechkit.training.loop import train
         from speechkit.training.ranks import rank
 
         tokenizer = Tokenizer.read(units, pieces, config.tokens.type, config.text)
         chosen = _adapt(config, cmvn, home) if config.train.adapt else config
-        history = train_recogniser(recognition_task(chosen, tokenizer, cmvn, lists, work, home), home)
+        task = recognition_task(chosen, tokenizer, cmvn, lists, work, home)
+        history = train(
+            task, chosen.train, home, config.seed, choose_device(config.device), config.average.num
+        )
         if rank() == 0:
             write_text(staged(home / "epochs.json"), json.dumps({"version": 1, "epochs": history}, indent=1))
+
+    def check() -> None:
+        if config.train.init and config.train.init.exists():
+            from speechkit.asr.model.file import Model
+            from speechkit.asr.train.start import freeze
+
+            freeze(Model.load(config.train.init), config.train.freeze)
 
     inputs = {"train list": Input(lists[0], list_fingerprint), "dev list": Input(lists[1], list_fingerprint)}
     inputs |= {"units": Input(units), "global_cmvn": Input(cmvn)}
@@ -64,6 +76,7 @@ def _train(config: AsrConfig, work: Path) -> Step:
         checkpoints=CHECKPOINTS,
         growable=["train.max_epoch"],
         distributed=True,
+        check=check,
     )
 
 

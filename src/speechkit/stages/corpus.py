@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -10,18 +9,19 @@ from pathlib import Path
 from speechkit.config.asr import AsrConfig
 from speechkit.data.corpora import READERS, custom, tiny
 from speechkit.data.corpora.layout import tree_fingerprint
+from speechkit.data.corpora.sources import may_have_segments
+from speechkit.data.fingerprints import scp_fingerprint
 from speechkit.data.source import Audio, as_text, stored
 from speechkit.data.tables import (
     SETS,
     Problems,
     folder_tables,
     join,
+    read_lexicon,
     read_sounds,
     read_texts,
-    scp_fingerprint,
 )
 from speechkit.errors import ConfigError, SpeechkitError
-from speechkit.files import read_lines
 from speechkit.pipeline.ledger import Record
 from speechkit.pipeline.step import Input, Staged, Step
 from speechkit.stages import download
@@ -32,10 +32,10 @@ log = logging.getLogger(__name__)
 def steps(config: AsrConfig, work: Path) -> list[Step]:
     work = Path(os.path.abspath(work))
     folder = config.corpus.dir or work / "downloads"
-    with_sizes = partial(scp_fingerprint, root=str(work))
+    with_audio = partial(scp_fingerprint, root=str(work))
     sounds = {
         name: {
-            f"data/{name}/wav.scp": Input(work / "data" / name / "wav.scp", with_sizes),
+            f"data/{name}/wav.scp": Input(work / "data" / name / "wav.scp", with_audio),
             f"data/{name}/segments": Input(work / "data" / name / "segments", optional=True),
         }
         for name in SETS
@@ -70,9 +70,7 @@ def _prepare(config: AsrConfig, folder: Path, work: Path) -> Step:
     tables = ["wav.scp", "text", "utt2spk", "utt2dur"]
     # Segments written for an earlier corpus must be emptied, or they would cut this one.
     earlier = Record.read(data / ".ledger" / "prepare.json")
-    if (earlier and "train/segments" in earlier.outputs) or (
-        reader is custom and custom.may_have_segments(folder)
-    ):
+    if (earlier and "train/segments" in earlier.outputs) or (reader is custom and may_have_segments(folder)):
         tables.append("segments")
     outputs = [*(data / name / table for name in SETS for table in tables), lexicon, dropped]
     settings = corpus.settings(
@@ -106,11 +104,8 @@ def _prepare(config: AsrConfig, folder: Path, work: Path) -> Step:
             for table in tables:
                 _write(staged(data / name / table), lines[table])
         source = reader and reader.lexicon(folder)
-        entries = (line.split() for _, line in read_lines(source)) if source and source.exists() else ()
-        _write(
-            staged(lexicon),
-            (" ".join([re.sub(r"(?<=.)\(\d+\)$", "", word), *rest]) + "\n" for word, *rest in entries),
-        )
+        entries = read_lexicon(source) if source and source.exists() else ()
+        _write(staged(lexicon), (" ".join(entry) + "\n" for entry in entries))
         _write(staged(dropped), _dropped(problems, work))
         if problems.dropped:
             log.info("%s lists the %d left out", dropped, len(problems.dropped))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from speechkit.config.asr import AsrConfig
@@ -27,6 +27,7 @@ def _decode(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
         import torch
 
         from speechkit.asr.decoding import decode_entries
+        from speechkit.asr.engine import Engine
         from speechkit.asr.model.file import Model
         from speechkit.data.lists import read_list
         from speechkit.training.hardware import choose_device
@@ -34,12 +35,9 @@ def _decode(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
         if config.jobs:
             torch.set_num_threads(config.jobs)
         entries = read_list(listed, work, config.corpus.allow_pipes)
-        texts = decode_entries(Model.load(home / "final.pt"), decode, choose_device(config.device), entries)
-        for mode, lines in texts.items():
-            if not lines:
-                raise SpeechkitError(f"{listed} names no audio that can be read")
-            table = (f"{key} {lines[key]}".rstrip() + "\n" for key in sorted(lines))
-            write_text(staged(home / mode / "text"), "".join(table))
+        engine = Engine(Model.load(home / "final.pt"), decode, choose_device(config.device))
+        for mode, texts in decode_entries(engine, entries).items():
+            write_hypotheses(texts, listed, staged(home / mode / "text"))
 
     inputs = {"final.pt": Input(home / "final.pt"), "test list": Input(listed, list_fingerprint)}
     if decode.hotwords:
@@ -59,6 +57,13 @@ def _score(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
     settings = config.text.settings("text") | {"decode.score_by": config.decode.score_by}
     reports = [home / mode / "wer" for mode in modes]
     return Step("score", 5, home, action, reports, inputs, settings, result=lambda: wer_table(reports))
+
+
+def write_hypotheses(texts: Mapping[str, str], listed: Path, output: Path) -> None:
+    """Write the `text` table for the data.list `listed`."""
+    if not texts:
+        raise SpeechkitError(f"{listed} names no audio that can be read")
+    write_text(output, "".join(f"{key} {texts[key]}".rstrip() + "\n" for key in sorted(texts)))
 
 
 def by_character(config: AsrConfig, reference: Path) -> bool:

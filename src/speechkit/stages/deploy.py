@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from speechkit.config.asr import AsrConfig
 from speechkit.config.lm import TUNABLE, thresholds
 from speechkit.data.fingerprints import list_fingerprint
-from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.data.workers import cores
+from speechkit.errors import ConfigError, SpeechkitError, missing_extra
 from speechkit.files import write_text
 from speechkit.pipeline.step import Input, Staged, Step
-from speechkit.stages.decoding import by_character, score, wer_table
+from speechkit.stages.decoding import by_character, score, wer_table, write_hypotheses
 
 if TYPE_CHECKING:
     from speechkit.data.tokens import Tokenizer
@@ -51,9 +52,7 @@ def _export(config: AsrConfig, home: Path) -> Step:
 
     def check() -> None:
         if with_onnx and not has_extra:
-            raise ConfigError(
-                "export.onnx needs the onnx extra: in speechkit's folder, pip install '.[onnx]'"
-            )
+            raise missing_extra("export.onnx", "onnx")
 
     def action(staged: Staged) -> None:
         from speechkit.asr.export import export_onnx, export_script
@@ -134,7 +133,6 @@ def _decode(config: AsrConfig, home: Path, data: Path) -> Step:
         from speechkit.asr.runtime import Runtime
         from speechkit.config.lm import SearchConfig
         from speechkit.data.lists import read_list
-        from speechkit.data.workers import cores
         from speechkit.lm.tuning import describe
 
         def entries(name: str) -> list:
@@ -147,10 +145,8 @@ def _decode(config: AsrConfig, home: Path, data: Path) -> Step:
             sample = random.Random(config.seed).sample(dev, min(len(dev), runtime.tune_utterances))
             chosen = decoder.tune(sample, by_character(config, data / "test/text"), free)
         texts, factor = decoder.decode(entries("test"), chosen)
-        if not texts:
-            raise SpeechkitError(f"{data / 'test/data.list'} names no audio that can be read")
+        write_hypotheses(texts, data / "test/data.list", staged(text))
         write_text(staged(search), describe(chosen, decoder.search.graph.digest))
-        write_text(staged(text), "".join(f"{key} {texts[key]}".rstrip() + "\n" for key in sorted(texts)))
         score(config, data / "test/text", staged(text), staged(wer))
         log.info("real-time factor %.4f with %d jobs", factor, decoder.jobs)
         write_text(folder / "rtf", f"{factor:.5f}\n")  # no output of the step: it differs from run to run

@@ -36,7 +36,7 @@ def _parts(config: CorpusConfig) -> dict[str, Part]:
     return {name: known[name] for name in config.parts or default}
 
 
-def _install(name: str, part: Part, config: CorpusConfig, folder: Path) -> None:
+def _unpack(name: str, part: Part, config: CorpusConfig, folder: Path, unpacked: Path) -> None:
     from speechkit.data.download import Expected, fetch
     from speechkit.data.unpack import unpack
 
@@ -49,19 +49,23 @@ def _install(name: str, part: Part, config: CorpusConfig, folder: Path) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     try:
         unpack(archive, scratch, config.max_unpacked_ratio)
-        if not (new := scratch / part.folder).is_dir():
+        if not (scratch / part.folder).is_dir():
             raise SpeechkitError(f"{archive} does not hold {part.folder}/")
-        moves = {
-            path: folder / part.folder / path.name for path in new.iterdir() if not path.name.startswith(".")
-        }
-        set_aside(target for target in moves.values() if target.exists())
-        for path in new.parent.iterdir():  # such as the licence, which every part has
-            if path.is_file() and not (target := folder / path.relative_to(scratch)).exists():
-                moves[path] = target
-        for path, target in moves.items():
-            os.rename(path, target)
+        os.rename(scratch, unpacked)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _install(part: Part, unpacked: Path, folder: Path) -> None:
+    """Move an unpacked part into place, or whatever an interrupted run left of it."""
+    new = unpacked / part.folder
+    moves = {path: folder / part.folder / path.name for path in new.glob("[!.]*")}
+    set_aside(target for target in moves.values() if target.exists())
+    for path in new.parent.iterdir():  # such as the licence, which every part has
+        if path.is_file() and not (target := folder / path.relative_to(unpacked)).exists():
+            moves[path] = target
+    for path, target in moves.items():
+        os.rename(path, target)
 
 
 def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
@@ -93,14 +97,16 @@ def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
         if not parts:
             log.info("the %s corpus has nothing to download", config.kind)
         for name in ours:
-            part = parts[name]
+            part, unpacked = parts[name], folder / f".unpacked.{name}"
             receipt = json.dumps({"version": 1, "archive": part.file}) + "\n"
             staged(receipts[name]).write_text(receipt, encoding="utf-8")
             if not receipts[name].exists():
-                _install(name, part, config, folder)
-                write_text(
-                    receipts[name], receipt
-                )  # at once, so a later part's failure does not repeat this one
+                if not unpacked.exists():
+                    _unpack(name, part, config, folder, unpacked)
+                _install(part, unpacked, folder)
+                # At once, so that a later part's failure does not repeat this one.
+                write_text(receipts[name], receipt)
+            shutil.rmtree(unpacked, ignore_errors=True)
             if config.remove_archive:
                 (folder / part.file).unlink(missing_ok=True)
 

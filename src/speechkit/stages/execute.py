@@ -64,3 +64,12 @@ def _run_as_rank(runner: Runner, step: Step, rank: int, config: Any) -> None:
         finally:
             if not started:
                 share(False)
+
+
+def report_is_due(steps: Sequence[Step], home: Path) -> bool:
+    """Whether one of the steps has scored since the page was written, in this run or in a killed one."""
+    page = home / "report.html"
+    written = page.stat().st_mtime_ns if page.is_file() else -1
+    return any(
+        step.result and step.record.exists() and step.record.stat().st_mtime_ns > written for step in steps
+    )

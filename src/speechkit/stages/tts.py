@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from speechkit.config.tts import NetworkConfig, TtsConfig
-from speechkit.errors import SpeechkitError
+from speechkit.data.workers import cores
+from speechkit.errors import SpeechkitError, missing_extra
 from speechkit.pipeline.step import Input, Staged, Step
 from speechkit.stages.training import CHECKPOINTS
 from speechkit.tts import layout
@@ -53,15 +54,9 @@ def _vocoder(config: TtsConfig) -> "Vocoder":
     return Vocoder(**config.vocoder.model_dump())
 
 
-def _jobs(config: TtsConfig) -> int:
-    from speechkit.data.workers import cores
-
-    return config.jobs or cores()
-
-
 def _need_world() -> None:
     if not importlib.util.find_spec("pyworld"):
-        raise SpeechkitError(layout.NO_WORLD)
+        raise missing_extra("the WORLD vocoder", "tts")
 
 
 def _data_steps(config: TtsConfig, data: Path, paths: layout.FeaturePaths, statistics: Path) -> list[Step]:
@@ -93,7 +88,7 @@ def _data_steps(config: TtsConfig, data: Path, paths: layout.FeaturePaths, stati
         from speechkit.tts.store import write_acoustics
 
         outputs = staged(paths.acoustics), staged(paths.acoustics_index)
-        write_acoustics(corpus, _vocoder(config), paths.lists, *outputs, _jobs(config))
+        write_acoustics(corpus, _vocoder(config), paths.lists, *outputs, config.jobs or cores())
 
     def normalise(staged: Staged) -> None:
         from speechkit.tts.normalise import write_statistics
@@ -203,7 +198,7 @@ def _result_steps(
         from speechkit.tts.evaluate import generate
 
         outputs = {"voice": staged(voice), "wav": staged(wav), "predictions": staged(predictions)}
-        generate(paths, statistics, models, config.synthesis.postfilter, _jobs(config), **outputs)
+        generate(paths, statistics, models, config.synthesis.postfilter, config.jobs or cores(), **outputs)
 
     def score(staged: Staged) -> None:
         from speechkit.tts.evaluate import score

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, check_version
 from speechkit.files import atomic
 
 log = logging.getLogger(__name__)
@@ -78,8 +78,7 @@ def newest(folder: Path) -> tuple[Path, dict[str, Any]] | None:
                 f"{path} is the newest usable checkpoint but has no optimiser state. Fine-tune from it "
                 "under a new name, or start again with --force."
             )
-        if (version := content["training"]["version"]) != TRAINING_VERSION:
-            raise SpeechkitError(f"{path} has training format {version}; upgrade speechkit to resume it")
+        check_version(path, content["training"]["version"], TRAINING_VERSION)
         return path, content
     return None
 
@@ -94,6 +93,8 @@ def ranked(history: Sequence[dict[str, float]], pick: str) -> list[int]:
 
 def prune(folder: Path, history: Sequence[dict[str, float]], keep: int) -> None:
     """Leave the two newest checkpoints whole, and the weights of the `keep` best and last epochs."""
+    for path in folder.glob(".partial.*.pt"):
+        path.unlink()
     wanted = {*ranked(history, "best")[:keep], *ranked(history, "last")[:keep]}
     for (epoch, batch), path in list(listed(folder).items())[:-2]:
         if batch or epoch not in wanted:

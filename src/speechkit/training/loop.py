@@ -1,6 +1,7 @@
 """The training loop: accumulation, DDP, validation, checkpoints and exact resume."""
 
 import itertools
+import json
 import logging
 import signal
 import threading
@@ -90,7 +91,7 @@ class Trainer:
         speed_up_linear_layers(task.model, device, dtype)
         self.optimizer = Optimizer(task.model, task.heads, config, dtype)
         self.at, self.history = self._resume()
-        self.metrics = Metrics(folder, self.at.step) if self.rank == 0 else None
+        self.metrics = Metrics(folder, self.at.step, self.at.epoch) if self.rank == 0 else None
         if device.type == "cuda":
             self._try_largest_batch()
         self.parallel = DistributedDataParallel(self.losses) if self.ranks > 1 else None
@@ -243,9 +244,9 @@ class Trainer:
                 "optimizer": self.optimizer.state_dict(),
             }
             weights = dict(self.task.model.state_dict())
-            checkpoints.save(
-                self.task.header | {"weights": weights, "history": self.history, "training": training}, path
-            )
+            history = json.loads(json.dumps(self.history))  # or its pickle would tell of a resumption
+            content = {"weights": weights, "history": history, "training": training}
+            checkpoints.save(self.task.header | content, path)
             checkpoints.prune(self.folder, self.history, self.keep)
         ranks.total([0])  # the others wait: torchrun would end rank 0 as soon as one of them exits
         self._saved_at = time.monotonic()
@@ -253,6 +254,8 @@ class Trainer:
 
     def _resume(self) -> tuple[Position, list[dict[str, float]]]:
         found = checkpoints.newest(self.folder) if self.rank == 0 else None
+        if self.rank == 0:  # a kill may have come before the last pruning
+            checkpoints.prune(self.folder, found[1]["history"] if found else [], self.keep)
         name = ranks.share(found and found[0].name)
         if name is None:
             return Position(), []

@@ -11,9 +11,9 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 
 class Metrics:
-    """Appends rows. Opening drops those after `step`, which a resumed training is about to repeat."""
+    """Appends rows. Opening drops those after `step` and `epochs`, which a resumed training will repeat."""
 
-    def __init__(self, folder: Path, step: int) -> None:
+    def __init__(self, folder: Path, step: int, epochs: int) -> None:
         self.path = folder / "metrics.jsonl"
         self.events = folder / "tensorboard" / "events.out.tfevents.speechkit"
         self.events.parent.mkdir(parents=True, exist_ok=True)
@@ -23,6 +23,8 @@ class Metrics:
             size = 0
             for line in file:
                 if not line.endswith(b"\n") or (row := json.loads(line))["step"] > step:
+                    break
+                if row["split"] == "dev" and row["epoch"] > epochs:
                     break
                 rows.append(row)
                 size += len(line)

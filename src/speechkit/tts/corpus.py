@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from speechkit.config.tts import LabelConfig, VoiceCorpusConfig
-from speechkit.data.audio import Audio, probe, read_audio
-from speechkit.errors import SpeechkitError
+from speechkit.data.audio import probe, read_audio
+from speechkit.data.source import Audio
+from speechkit.errors import SpeechkitError, summary
 from speechkit.files import read_lines, write_text
-from speechkit.pipeline.ledger import summary
 from speechkit.progress import Progress
 from speechkit.tts.labels import Labels, read_floats, read_labels
 from speechkit.tts.layout import SETS, STREAMS, Folder, folders

@@ -63,8 +63,11 @@ def read_labels(path: Path, shift_ms: float = 5.0) -> Labels:
 
     A time t lies in frame floor(t / shift), and a line lasts until the frame of the next one.
     """
-    numbers, rows = [], []
+    numbers: list[int] = []
+    rows: list[list[str]] = []
     for number, line in read_lines(path):
+        if len(rows) >= 8 * MAX_PHONES or len(line) > 2 * MAX_CONTEXT:  # a phone has at most eight states
+            raise _too_large(path)
         numbers.append(number)
         rows.append(line.split())
     if not rows:
@@ -79,6 +82,12 @@ def read_labels(path: Path, shift_ms: float = 5.0) -> Labels:
         return Labels(contexts, states, source=str(path))
     edges = _edges(rows, numbers, path, round(shift_ms * UNITS_PER_MS))
     return Labels(contexts, states, np.diff(edges).reshape(-1, states), int(edges[0]), str(path))
+
+
+def _too_large(path: Path) -> SpeechkitError:
+    return SpeechkitError(
+        f"{path}: the limits are {MAX_PHONES:,} phones and {MAX_CONTEXT:,} characters a context"
+    )
 
 
 def _phones(lines: list[str], numbers: list[int], path: Path) -> tuple[list[str], int]:
@@ -100,9 +109,7 @@ def _phones(lines: list[str], numbers: list[int], path: Path) -> tuple[list[str]
             f"{path}:{numbers[marks.index('[2]')]}: has a state number, unlike the first line"
         )
     if len(lines) > MAX_PHONES or max(map(len, lines)) > MAX_CONTEXT:
-        raise SpeechkitError(
-            f"{path}: the limits are {MAX_PHONES:,} phones and {MAX_CONTEXT:,} characters a context"
-        )
+        raise _too_large(path)
     return lines, states
 
 

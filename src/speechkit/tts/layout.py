@@ -18,7 +18,6 @@ from speechkit.files import digest, walk
 
 SETS = ("train", "valid", "test")
 STREAMS = ("mgc", "lf0", "bap")
-NO_WORLD = "the WORLD vocoder is missing; install speechkit with its `tts` extra, or `pip install pyworld`"
 
 
 class FeaturePaths(NamedTuple):

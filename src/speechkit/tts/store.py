@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from speechkit.config.tts import LabelConfig, VoiceCorpusConfig
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, check_version, summary
 from speechkit.files import write_text
-from speechkit.pipeline.ledger import summary
 from speechkit.progress import Progress
 from speechkit.tts.corpus import files_of, read_sets, recorded_parameters, timed_labels
 from speechkit.tts.festival import english_phones
@@ -46,8 +45,7 @@ def load_arrays(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         about = json.loads(arrays.pop("about").tobytes())
     except Exception as error:  # zipfile, zlib and NumPy each have their own
         raise SpeechkitError(f"{path} is unreadable ({error}); run its stage again with --force") from None
-    if (version := about.pop("version")) != VERSION:
-        raise SpeechkitError(f"{path} has format version {version}; upgrade speechkit to read it")
+    check_version(path, about.pop("version"), VERSION)
     return about, arrays
 
 

@@ -10,8 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from speechkit.data.audio import conform, wav_bytes
-from speechkit.errors import SpeechkitError
-from speechkit.tts.layout import NO_WORLD
+from speechkit.errors import missing_extra
 from speechkit.tts.parameters import UNVOICED, Parameters
 
 PCM_GAIN = np.log(32768)
@@ -27,7 +26,7 @@ def world() -> ModuleType:
     folders = package and package.submodule_search_locations
     spec = folders and importlib.machinery.PathFinder.find_spec("pyworld.pyworld", folders)
     if not spec or not spec.loader:
-        raise SpeechkitError(NO_WORLD)
+        raise missing_extra("the WORLD vocoder", "tts")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from speechkit.config.tts import AcousticConfig, NetworkConfig
-from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.errors import ConfigError, SpeechkitError, check_version
 from speechkit.training import checkpoints
 from speechkit.tts.festival import text_to_labels
 from speechkit.tts.labels import MAX_FRAMES, Labels, read_labels
@@ -73,8 +73,7 @@ class Voice:
         content = checkpoints.load(Path(path))
         if content.get("kind") != KIND:
             raise SpeechkitError(f"{path} is not a voice; a voice recipe writes exp/NAME/voice.pt in stage 6")
-        if content.get("version") != VERSION:
-            raise SpeechkitError(f"{path} has format version {content.get('version')}; upgrade speechkit")
+        check_version(path, content.get("version"), VERSION)
         try:
             return cls(content)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -4,12 +4,12 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
+from speechkit.data.workers import in_order
 from speechkit.errors import SpeechkitError
 
 T = TypeVar("T")
@@ -34,13 +34,8 @@ def in_processes(function: Callable[[T], R], items: Iterable[T], jobs: int) -> I
     if jobs <= 1:
         yield from map(function, items)
         return
-    waiting: deque[Future[R]] = deque()
+    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start)
     try:
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start) as pool:
-            for item in items:
-                waiting.append(pool.submit(function, item))
-                if len(waiting) > 4 * jobs:
-                    yield waiting.popleft().result()
-            yield from (future.result() for future in waiting)
+        yield from (result for _, result in in_order(pool, items, function, jobs))
     except BrokenProcessPool:
         raise SpeechkitError("a vocoder process died; if memory ran out, lower `jobs`") from None

@@ -8,7 +8,7 @@ from speechkit.asr.model.network import Network
 from speechkit.config.corpus import FeatureConfig
 from speechkit.config.model import LossConfig, ModelConfig
 from speechkit.data.tokens import Tokenizer
-from speechkit.errors import SpeechkitError
+from speechkit.errors import SpeechkitError, check_version
 from speechkit.training import checkpoints
 
 FORMAT = "speechkit-asr"
@@ -46,10 +46,7 @@ class Model:
         """From a header with "weights". `path` names their file in errors."""
         if content.get("format") != FORMAT:
             raise SpeechkitError(f"{path} is not a speechkit recogniser; convert WeNet's with import-wenet")
-        if content["version"] != FORMAT_VERSION:
-            raise SpeechkitError(
-                f"{path} has format version {content['version']}; upgrade speechkit to read it"
-            )
+        check_version(path, content.get("version"), FORMAT_VERSION)
         try:
             model = Model.new(
                 ModelConfig(**content["model"]),

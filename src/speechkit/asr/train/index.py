@@ -13,7 +13,8 @@ from typing import NamedTuple
 from speechkit.asr.model.file import Model
 from speechkit.config.asr import AsrConfig, TrainConfig
 from speechkit.data.audio import duration
-from speechkit.data.lists import list_fingerprint, read_list
+from speechkit.data.fingerprints import list_fingerprint
+from speechkit.data.lists import read_list
 from speechkit.data.source import Audio, AudioError, Entry
 from speechkit.errors import SpeechkitError
 from speechkit.files import atomic, digest

@@ -14,7 +14,6 @@ from speechkit.config.asr import AsrConfig
 from speechkit.data.tokens import Tokenizer
 from speechkit.progress import clock
 from speechkit.training.hardware import choose_device
-from speechkit.training.loop import train
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +40,3 @@ def recognition_task(
         "%d training utterances (%s), %d for validation", train_set.utterances, length, dev_set.utterances
     )
     return RecognitionTask(model, train_set, dev_set, config, choose_device(config.device))
-
-
-def train_recogniser(task: RecognitionTask, folder: Path) -> list[dict[str, float]]:
-    config = task.config
-    return train(task, config.train, folder, config.seed, choose_device(config.device), config.average.num)

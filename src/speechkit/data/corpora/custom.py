@@ -5,107 +5,19 @@ import itertools
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from speechkit.config.corpus import CorpusConfig
 from speechkit.data.corpora import manifest
+from speechkit.data.corpora.sources import SET_NAMES, set_in, sources
 from speechkit.data.fingerprints import file_size
 from speechkit.data.shards import read_shard
-from speechkit.data.source import SUFFIXES, Audio, as_text, find_file, locate, segment
-from speechkit.data.tables import Problems, Utterance, composed, read_folder
+from speechkit.data.source import SUFFIXES, Audio, as_text, locate, segment
+from speechkit.data.tables import SAMPLED, Problems, Utterance, base_of, composed, read_folder
 from speechkit.errors import SpeechkitError
-from speechkit.files import walk
-
-SET_NAMES = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["dev", "development", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing", "eval", "evaluation"], "test"),
-}
-SAMPLED = 50
-"""Relative paths that are tried to find the folder they start from."""
-
-
-def _children(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]
-
-
-@lru_cache(maxsize=64)
-def _set_in(name: str) -> str:
-    """The one set that a name such as dev_clean.csv mentions, or ""."""
-    named = {SET_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in SET_NAMES}
-    return named.pop() if len(named) == 1 else ""
-
-
-def _only(paths: list[Path], what: str) -> Path:
-    if len(paths) > 1:
-        names = ", ".join(path.name for path in paths)
-        raise SpeechkitError(
-            f"{paths[0].parent}: {names} could each be {what}. Link those you mean into a new folder"
-        )
-    return paths[0]
-
-
-def _table_in(folder: Path) -> Path | None:
-    """The file that lists a folder's utterances."""
-    for name in "wav.scp", "data.list", "validated.tsv":
-        if (folder / name).is_file():
-            return folder / name
-    names = [name for name in sorted(os.listdir(folder)) if name.lower().endswith(manifest.SUFFIXES)]
-    tables = [folder / name for name in names if not name.startswith(".") and (folder / name).is_file()]
-    tables = [path for path in tables if manifest.looks_like_one(path)]
-    return _only(tables, "the manifest") if tables else None
-
-
-def sources(folder: Path) -> dict[str, Path]:
-    """For each set that the corpus has: its table, or its folder of audio and .txt files."""
-    if folder.is_file():
-        return {"train": folder}
-    tables: dict[str, list[Path]] = defaultdict(list)
-    folders: dict[str, list[Path]] = defaultdict(list)
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(".") or not (
-            entry.is_dir() or entry.name.lower().endswith(manifest.SUFFIXES)
-        ):
-            continue
-        if name := _set_in(entry.name):
-            path = Path(entry)
-            if path.is_dir():
-                (tables if _table_in(path) else folders)[name].append(path)
-            elif path.stem.lower() in SET_NAMES or manifest.looks_like_one(path):
-                tables[name].append(path)
-    if (
-        "train" not in tables
-        and (table := _table_in(folder))
-        and table not in itertools.chain(*tables.values())
-    ):
-        if not tables:
-            return {"train": table}
-        tables["train"] = [table]
-    found = {}
-    for name, paths in (folders | tables).items():
-        path = _only([path for path in paths if path.stem.lower() in SET_NAMES] or paths, f"the {name} set")
-        found[name] = path if path.is_file() else _table_in(path) or path
-    if found and "train" not in found:
-        raise SpeechkitError(f"{folder} has a {' and a '.join(found)} set, but none is named train")
-    return found or {"train": folder}
-
-
-def may_have_segments(folder: Path) -> bool:
-    try:
-        tables = [path for path in sources(folder).values() if path.is_file()]
-    except (SpeechkitError, OSError):
-        return False
-    return any(path.name != "wav.scp" or path.with_name("segments").exists() for path in tables)
-
-
-def _base(table: Path, values: Iterable[str]) -> str:
-    """The folder that a table's relative paths start from: the nearest one under which they exist."""
-    relative = [v for v in itertools.islice(values, SAMPLED) if not v.startswith("/") and not v.endswith("|")]
-    near = [table.parent / name for name in ("", "clips", "wavs", "wav", "audio", table.stem)]
-    bases = [str(path) for path in (*near, *table.parents[1:4], Path.cwd())]
-    return max(bases, key=lambda base: sum(os.path.exists(find_file(value, base)) for value in relative))
+from speechkit.files import find_file, walk
 
 
 def _word(text: str) -> str:
@@ -155,7 +67,7 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
     """The rows by the set that a column, or the first folder of their paths, gives them; else under ""."""
     rows = manifest.read_rows(path, problems)
     first = list(itertools.islice(rows, SAMPLED))
-    base = _base(path, (row["audio"].strip() for _, row in first))
+    base = base_of(path, (row["audio"].strip() for _, row in first))
     sets: dict[str, list[Utterance]] = defaultdict(list)
     strange: dict[str, str] = {}
     for place, row in itertools.chain(first, rows):
@@ -174,7 +86,7 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
             audio = Audio(os.path.normpath(audio.path) if "./" in value else audio.path, *audio[1:])
         key, speaker = _word(row.get("key", "")), _word(row.get("speaker", "")) or None
         label = row.get("set", "").strip()
-        name = _set_in(label) if label else SET_NAMES.get(value.removeprefix("./").partition("/")[0], "")
+        name = set_in(label) if label else SET_NAMES.get(value.removeprefix("./").partition("/")[0], "")
         if label and not name:
             strange.setdefault(label, place)
         sets[name].append(Utterance(key, text, audio, place, speaker))
@@ -187,7 +99,7 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
 
 def _read_shards(path: Path, problems: Problems) -> Iterator[Utterance]:
     lines = list(problems.lines(path, compose=False))
-    base = _base(path, (line for _, line in lines))
+    base = base_of(path, (line for _, line in lines))
     for number, line in lines:
         try:
             for key, text, audio, _ in read_shard(find_file(line, base)):
@@ -212,7 +124,7 @@ def _read_pairs(folder: Path, problems: Problems) -> Iterator[Utterance]:
             sounds.append((composed(as_text(stem)), f"{folder}/{name}"))
     stems = {stem for stem, _ in sounds}
     if not stems & texts.keys():
-        for table in filter(Path.is_file, _children(folder)):
+        for table in filter(Path.is_file, sorted(folder.glob("[!.]*"))):
             if table.suffix.lower() in (".csv", ".tsv", ".jsonl"):  # a manifest gone wrong: say how
                 next(manifest.read_rows(table, problems), None)
         raise SpeechkitError(
@@ -237,7 +149,7 @@ def _read_source(path: Path, allow_pipes: bool, problems: Problems) -> dict[str,
         return {"": list(_read_pairs(path, problems))}
     first = [line for _, line in itertools.islice(Problems().lines(path, compose=False), SAMPLED)]
     if path.name == "wav.scp":
-        base = _base(path, (line.split(None, 1)[-1] for line in first))
+        base = base_of(path, (line.split(None, 1)[-1] for line in first))
         return {"": read_folder(path.parent, base, allow_pipes, problems)}
     if path.suffix == ".list" and first and not first[0].startswith("{"):
         return {"": list(_read_shards(path, problems))}

@@ -1,19 +1,17 @@
-"""Decode with WeNet on request, for bench_decode.py and the tests. Run it with a Python that imports WeNet.
+"""Decode with WeNet on request, for the benchmark and the tests. Run it with a Python that imports WeNet.
 
 Each line of standard input is a JSON request, answered by one line:
 
-    {"folder": DIR, "wavs": [...], "mode": MODE, "batch": N}  ->  {"seconds": ..., "units": [[...], ...]}
+    {"folder": DIR, "wavs": [...], "mode": MODE, "batch": N}  ->  {"units": [[...], ...]}
 
 DIR holds train.yaml. If it has no final.pt, one with random weights is written. With "dump": FILE, the
-first file's encoder output and CTC log-probabilities are saved there. The time covers reading, features
-and decoding, without WeNet's data loader and logging.
+first file's encoder output and CTC log-probabilities are saved there.
 """
 
 import argparse
 import functools
 import json
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -46,19 +44,18 @@ def features(paths):
 
 
 @torch.no_grad()
-def answer(folder, wavs, mode, batch, dump=None):
+def answer(folder, wavs, mode, batch, dump=None, chunk=-1):
     model, reverse_weight = load(Path(folder))
-    units, started = [], time.perf_counter()
+    settings = {"ctc_weight": 0.3, "reverse_weight": reverse_weight}
+    settings |= {"decoding_chunk_size": chunk, "simulate_streaming": chunk > 0}
+    units = []
     for first in range(0, len(wavs), batch):
-        found = model.decode(
-            [mode], *features(wavs[first : first + batch]), 10, ctc_weight=0.3, reverse_weight=reverse_weight
-        )
+        found = model.decode([mode], *features(wavs[first : first + batch]), 10, **settings)
         units += [list(result.tokens) for result in found[mode]]
-    seconds = time.perf_counter() - started
     if dump:
         frames, _ = model.encoder(*features(wavs[:1]), -1)
         np.savez(dump, frames=frames, log_probs=model.ctc.log_softmax(frames))
-    return {"seconds": seconds, "units": units}
+    return {"units": units}
 
 
 if __name__ == "__main__":
