@@ -138,10 +138,12 @@ def test_perplexity_on_aishell_equals_that_of_lmplz(real_data):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_fields_are_those_of_split(tmp_path, seed):
+def test_fields_are_those_of_split(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(fields, "BLOCK", 7**seed + 40)
     draw = random.Random(seed)
-    content = "".join(draw.choices("abcdé中 \t\n", k=60_000)).encode() + b"\r\nx\ry"
-    distinct, ids = fields.split(content, tmp_path)
+    content = "".join(draw.choices("abcdé中 \t\n\r", k=60_000)).encode() + b"\r\nx\ry"
+    (tmp_path / "text").write_bytes(content)
+    distinct, ids = fields.split(tmp_path / "text")
     lines = " ".join(distinct[i] or "\n" for i in ids).split("\n")[:-1]
     assert [line.split() for line in lines] == [line.decode().split() for line in content.splitlines()]
     assert len(set(distinct)) == len(distinct)
@@ -204,6 +206,28 @@ def test_a_damaged_model_is_refused(tmp_path, old, new, message):
     (tmp_path / "lm").write_text(SMALL.replace(old, new), encoding="utf-8")
     with pytest.raises(SpeechkitError, match=message):
         arpa.read(tmp_path / "lm")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_numbers_in_any_spelling_and_words_that_look_like_them(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(fields, "BLOCK", 100 + seed)
+    draw = random.Random(seed)
+    words = ["<unk>", "<s>", "</s>", "-1.5", "x\\end\\", *map(str, range(200))]
+    forms = "{:f}", "{:g}", "{:.3e}", "{:+.12E}", "{:.0f}.", "{:.30f}", "-inf", "-.5"
+    rows = [[draw.choice(forms).format(-(10 ** draw.uniform(-8, 1.9))) for _ in "pb"] for _ in words]
+    lines = [
+        f" {p}\t{word} {b}" + draw.choice(["", " ", "\r", "\n"])
+        for word, (p, b) in zip(words, rows, strict=True)
+    ]
+    head, tail = (
+        f"\\data\\\nngram 1={len(words)}\nngram 2=1\n\\1-grams:\n",
+        "\n\\2-grams:\n-1 3 -1.5\n\\end\\",
+    )
+    (tmp_path / "lm").write_text(head + "\n".join(lines) + tail)
+    model = arpa.read(tmp_path / "lm")
+    assert model.words == words and model.orders[1].word.tolist() == [3]
+    found = np.c_[model.orders[0].logprob, model.orders[0].backoff]
+    np.testing.assert_allclose(found, np.array(rows, float).clip(min=-99), rtol=1e-6)
 
 
 def test_the_ngram_command(tmp_path, speechkit):

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from speechkit.compiled import compiled
 from speechkit.data.workers import ahead, cores
 from speechkit.errors import SpeechkitError
 from speechkit.lm import fields
+from speechkit.lm.arpa_sections import read_sections, require
 from speechkit.lm.ngram import NEVER, Ngrams, Order
 from speechkit.lm.text import BOS, EOS, SPECIAL
 
@@ -98,30 +98,30 @@ def read_counts(path: Path) -> list[int]:
 def read(path: Path, max_order: int | None = None) -> Ngrams:
     """Read a plain or gzipped model, or only its orders up to `max_order`."""
     counts = read_counts(path)
-    last = f"\\{max_order + 1}-grams:" if max_order and max_order < len(counts) else "\\end\\"
-    source = _Source(path, last)
-    words, orders = list(SPECIAL), list[Order]()
-    for n, count in enumerate(counts[:max_order], 1):
-        places, logprob, backoff = source.section(n, count)
-        if n == 1:
-            words, word_of_field = source.vocabulary(places + 1)
-        context = np.zeros(len(places), np.int32)
+    spellings, sections = read_sections(path, counts, max_order)
+    words, word_of_field = _vocabulary(spellings, sections[0].fields[:, 0])
+    orders = list[Order]()
+    for n in range(1, len(sections) + 1):
+        grams, logprob, backoff, lines = sections.pop(0)
+        context = np.zeros(len(lines), np.int32)
         for column in range(1, n + 1):
-            word = word_of_field[source.ids[places + column]]
-            source.require(word >= 0, places, "a word here is not among the 1-grams")
+            word = word_of_field[grams[:, column - 1]]
+            require(path, word >= 0, lines, "a word here is not among the 1-grams")
             if column < n:
                 context = word if column == 1 else orders[column - 1].find(context, word)
         if n == 1:  # closed-vocabulary models have no <unk>
             absent = np.setdiff1d(np.arange(len(SPECIAL), dtype=np.int32), word)
             if BOS in absent or EOS in absent:
                 raise SpeechkitError(f"{path}: the 1-grams must include <s> and </s>")
-            word, context, places, backoff = (np.append(a, absent) for a in (word, context, places, backoff))
+            word, context, lines, backoff = (np.append(a, absent) for a in (word, context, lines, backoff))
             logprob = np.append(logprob, absent + NEVER)
         if orphans := np.count_nonzero(context < 0):
             log.warning("%s: left out %d %d-grams whose first words are no %d-gram", path, orphans, n, n - 1)
         keys = context.astype(np.int64) << 32 | word
-        rows = np.argsort(keys)[orphans:]
-        source.require(np.diff(keys[rows]) != 0, places[rows[1:]], f"this {n}-gram is listed twice")
+        rows: slice | np.ndarray = slice(None)
+        if orphans or (keys[1:] <= keys[:-1]).any():
+            rows = np.argsort(keys)[orphans:]
+            require(path, np.diff(keys[rows]) != 0, lines[rows[1:]], f"this {n}-gram is listed twice")
         if n == len(counts[:max_order]):
             backoff[:] = 0
         weights = (np.maximum(weight[rows], NEVER).astype(np.float32) for weight in (logprob, backoff))
@@ -129,78 +129,11 @@ def read(path: Path, max_order: int | None = None) -> Ngrams:
     return Ngrams(words, orders)
 
 
-class _Source:
-    """The fields of an ARPA file, up to the line `last`. Lines are known by their first field's place."""
-
-    def __init__(self, path: Path, last: str) -> None:
-        content, marker = bytearray(), last.encode()
-        for block in fields.read_blocks(path):
-            content += block
-            if content.find(b"\n" + marker, max(len(content) - len(block) - len(marker), 0)) >= 0:
-                break
-        if (end := content.rfind(marker)) < 0:
-            raise SpeechkitError(f"{path}: the file is cut short: it has no line {last}")
-        del content[end + len(marker) :]
-        self.path = path
-        self.fields, self.ids = fields.split(content, path)
-        ends = np.flatnonzero(self.ids == fields.NEWLINE)
-        widths = np.diff(ends, prepend=-1) - 1
-        self.places, self.widths = (ends - widths)[widths > 0], widths[widths > 0]
-        alone = np.flatnonzero(self.widths == 1)
-        self.headings = {self.fields[self.ids[self.places[line]]]: line for line in alone[::-1]}
-        self.breaks = np.append(alone, len(self.places))
-
-    def section(self, n: int, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The places, log probabilities and back-offs of the n-grams."""
-        if (heading := self.headings.get(f"\\{n}-grams:")) is None:
-            raise SpeechkitError(
-                f"{self.path}: the header declares {n}-grams, but there is no \\{n}-grams: line"
-            )
-        lines = slice(heading + 1, self.breaks[self.breaks > heading][0])
-        places, extra = self.places[lines], self.widths[lines] - n - 1
-        self.require((extra == 0) | (extra == 1), places, f"expected a number, {n} words and maybe a number")
-        if len(places) != count:
-            self.fail(
-                self.places[heading], f"{len(places):,} {n}-grams follow, but the header says {count:,}"
-            )
-        logprob, backoff = self.numbers(places), np.zeros(count, np.float32)
-        backoff[extra == 1] = self.numbers(places[extra == 1] + n + 1)
-        self.require(logprob <= 1e-3, places, "a log probability cannot be positive")
-        return places, logprob, backoff
-
-    def numbers(self, places: np.ndarray) -> np.ndarray:
-        ids = self.ids[places]
-        values = np.zeros(len(self.fields), np.float32)
-        values[ids] = 1
-        used = np.flatnonzero(values)
-        values[used] = np.fromiter(map(_number, map(self.fields.__getitem__, used.tolist())), np.float32)
-        self.require(values[ids] < np.inf, places, "expected a number such as -1.25")
-        return values[ids]
-
-    def vocabulary(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
-        """The word list, and each field's index in it or -1."""
-        ids = self.ids[places]
-        listed = [unicodedata.normalize("NFC", self.fields[field]) for field in ids.tolist()]
-        if "<unk>" not in listed:
-            listed = ["<unk>" if word == "<UNK>" else word for word in listed]
-        index = {word: number for number, word in enumerate(dict.fromkeys([*SPECIAL, *listed]))}
-        word_of_field = np.full(len(self.fields), -1, np.int32)
-        word_of_field[ids] = [index[word] for word in listed]
-        for number, field in enumerate(self.fields):
-            if not field.isascii():
-                word_of_field[number] = index.get(unicodedata.normalize("NFC", field), -1)
-        return list(index), word_of_field
-
-    def require(self, good: np.ndarray, places: np.ndarray, problem: str) -> None:
-        if not good.all():
-            self.fail(places[np.argmin(good)], problem)
-
-    def fail(self, place: int, problem: str) -> NoReturn:
-        raise SpeechkitError(f"{self.path}:{fields.line_of(self.ids, place)}: {problem}")
-
-
-def _number(field: str) -> float:
-    try:
-        return float(field)
-    except ValueError:
-        return np.nan
+def _vocabulary(spellings: list[str], unigrams: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The word list, and each field's index in it or -1."""
+    composed = unicodedata.normalize("NFC", "\n".join(spellings)).split("\n")
+    if "<unk>" not in composed:
+        composed = ["<unk>" if word == "<UNK>" else word for word in composed]
+    words = list(dict.fromkeys([*SPECIAL, *map(composed.__getitem__, unigrams.tolist())]))
+    index = dict(zip(words, range(len(words)), strict=True))
+    return words, np.array([index.get(word, -1) for word in composed], np.int32)

@@ -72,10 +72,11 @@ def _count(text: Text, order: int) -> list[_Counts]:
     words, zeros = np.arange(len(text.words), dtype=np.int32), np.zeros(len(text.words), np.int32)
     frequency = np.bincount(text.ids, minlength=len(words)).astype(np.int32)
     counts = [_Counts(zeros, words, zeros, words, frequency)]
-    places = _places(text.ids, frequency)
+    starts = np.cumsum(frequency) - frequency
+    places = _places(text.ids, starts.copy())
     while len(counts) < order:
         lower = counts[-1]
-        places, first, suffix, seen = _extend(text.ids, places, lower.seen, frequency)
+        places, first, suffix, seen = _extend(text.ids, places, lower.seen, starts, starts.copy())
         if not len(seen):
             break
         context = _merge(first, lower.context[suffix], lower.first, lower.suffix)
@@ -84,9 +85,8 @@ def _count(text: Text, order: int) -> list[_Counts]:
 
 
 @compiled
-def _places(ids: np.ndarray, frequency: np.ndarray) -> np.ndarray:
-    """The positions in the text, grouped by word."""
-    free = np.cumsum(frequency) - frequency
+def _places(ids: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The positions in the text, grouped by word. `free` has the start of each word's group."""
     places = np.empty(len(ids), np.int32)
     for place, word in enumerate(ids):
         places[free[word]] = place
@@ -96,15 +96,13 @@ def _places(ids: np.ndarray, frequency: np.ndarray) -> np.ndarray:
 
 @compiled
 def _extend(
-    ids: np.ndarray, places: np.ndarray, lower_seen: np.ndarray, frequency: np.ndarray
+    ids: np.ndarray, places: np.ndarray, lower_seen: np.ndarray, starts: np.ndarray, free: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Lengthen every (n-1)-gram by the word on its left.
 
     `places` has the start of each occurrence, grouped by (n-1)-gram. One stable counting sort by the new
     word therefore leaves the n-grams sorted. Returns their places, first words, suffixes and counts.
     """
-    starts = np.cumsum(frequency) - frequency
-    free = starts.copy()
     left = np.empty(len(places), np.int32)
     for at, place in enumerate(places):  # a loop of its own lets the cache misses overlap
         left[at] = ids[place - 1]
@@ -119,7 +117,7 @@ def _extend(
             at += 1
     first, suffix, seen = left, np.empty(len(places), np.int32), np.zeros(len(places), np.int32)
     gram, at = -1, 0
-    for word in range(len(frequency)):
+    for word in range(len(starts)):
         before = -1
         for row in range(starts[word], free[word]):
             gram += moved[row, 1] != before

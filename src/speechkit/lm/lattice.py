@@ -74,12 +74,10 @@ def best_paths(
     This is A* from the end, where a token's cost is the exact cost of the rest. Returns for each path its
     cost, rows of (unit, first frame, last frame), and its output labels.
     """
-    ends = np.array(
-        [tokens[index].cost + arcs[tokens[index].state].cost for index in range(first, len(tokens))]
-    )
-    if ends.min() == np.inf:  # the audio stops inside a word on every path
-        ends = np.array([tokens[index].cost + np.float32(0) for index in range(first, len(tokens))])
-    limit = np.float64(ends.min()) + beam
+    ends = [tokens[index].cost + arcs[tokens[index].state].cost for index in range(first, len(tokens))]
+    if min(ends) == np.inf:  # the audio stops inside a word on every path
+        ends = [tokens[index].cost + np.float32(0) for index in range(first, len(tokens))]
+    limit = np.float64(min(ends)) + beam
     # Entries: the path's cost, the token reached, the steps after it, and a hash of the units after it.
     heap = [(np.float64(ends[at]), first + at, -1, 0) for at in range(len(ends)) if ends[at] <= limit]
     heapq.heapify(heap)

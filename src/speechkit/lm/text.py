@@ -27,7 +27,7 @@ class Text:
     @classmethod
     def read(cls, path: Path, normalise: Callable[[str], str] | None = None) -> "Text":
         """Read a plain or gzipped file of one sentence per line."""
-        distinct, ids = fields.split(b"".join(fields.read_blocks(path)), path)
+        distinct, ids = fields.split(path)
         distinct = unicodedata.normalize("NFC", "\n".join(distinct).replace("\ufeff", "")).split("\n")
         if normalise:
             distinct = [field if field.lower() in SPECIAL else normalise(field) for field in distinct]
