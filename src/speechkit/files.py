@@ -9,6 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 
 from speechkit.errors import SpeechkitError
@@ -49,29 +50,32 @@ def find_file(value: str, root: str) -> str:
     return next(filter(os.path.exists, paths), paths[0])
 
 
-def walk(folder: Path) -> Iterator[tuple[str, int]]:
-    """Yield (relative name, size) of every visible file under `folder` in a fixed order, following links."""
+def walk(folder: Path) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield (relative name, entry) of every visible file under `folder` in a fixed order, following links."""
 
-    def visit(path: str, prefix: str, above: frozenset[str]) -> Iterator[tuple[str, int]]:
-        if (real := os.path.realpath(path)) in above:
-            return
-        for entry in sorted(os.scandir(path), key=lambda entry: entry.name):
+    def visit(
+        path: str, real: str, prefix: str, above: frozenset[str]
+    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        for entry in sorted(os.scandir(path), key=attrgetter("name")):
             if entry.name.startswith("."):
                 continue
-            if entry.is_dir():
-                yield from visit(entry.path, f"{prefix}{entry.name}/", above | {real})
-            elif entry.is_file():
-                yield prefix + entry.name, entry.stat().st_size
+            if entry.is_file():
+                yield prefix + entry.name, entry
+            elif entry.is_dir():
+                inner = os.path.realpath(entry) if entry.is_symlink() else os.path.join(real, entry.name)
+                if inner not in above:
+                    yield from visit(entry.path, inner, f"{prefix}{entry.name}/", above | {inner})
 
-    return visit(str(folder), "", frozenset())
+    top = os.path.realpath(folder)
+    return visit(str(folder), top, "", frozenset([top]))
 
 
 def digest(path: Path) -> str | None:
     """Fingerprint a file by its content and a folder by its names and sizes. None if absent."""
     if path.is_dir():
         index = hashlib.sha256()
-        for name, size in walk(path):
-            index.update(b"%s\0%d\0" % (os.fsencode(name), size))
+        for name, entry in walk(path):
+            index.update(b"%s\0%d\0" % (os.fsencode(name), entry.stat().st_size))
         return index.hexdigest()
     if not path.exists():
         return None

@@ -11,6 +11,7 @@ from speechkit.asr.export_script import encode, load_script, running, write_scri
 from speechkit.asr.export_weights import read_export
 from speechkit.asr.model.file import Model
 from speechkit.errors import SpeechkitError
+from speechkit.training.hardware import keep_freed_memory
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +22,7 @@ Pairs = dict[str, tuple[Tensor, Tensor]]
 
 
 def export_script(model: Model, path: Path, int8: bool = False) -> None:
+    keep_freed_memory()
     write_script(model, path, int8)
     script, network, (features, lengths) = load_script(path), model.network, _probe(model, 211)
     with running():

@@ -32,7 +32,8 @@ class Exported(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        network = copy.deepcopy(model.network)
+        shared = {id(weight): nn.Parameter(weight.data) for weight in model.network.parameters()}
+        network = copy.deepcopy(model.network, shared)
         for module in list(network.modules()):
             for name, child in module.named_children():
                 if isinstance(child, Dropout):

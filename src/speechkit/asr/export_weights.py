@@ -95,7 +95,7 @@ def _tensor(storage: Tensor, offset: int, size: Any, stride: Any, *_: Any) -> Te
 
 def _quantised(storage: Tensor, offset: int, size: Any, stride: Any, scheme: Any, *_: Any) -> Tensor:
     scales, zeros = (values.unsqueeze(1) for values in scheme[1:3])
-    return ((_tensor(storage, offset, size, stride) - zeros) * scales).float()
+    return _tensor(storage, offset, size, stride).float().sub_(zeros.float()).mul_(scales.float())
 
 
 def _tensors(module: _Inert, prefix: str) -> Iterator[tuple[str, Tensor]]:

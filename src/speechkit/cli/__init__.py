@@ -1,5 +1,7 @@
 """The speechkit command: parse, call, print."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -41,6 +43,9 @@ class _Stderr(logging.Handler):
 
 def main() -> None:
     """Run the command line and turn users' errors into one message and an exit status."""
+    # Imports and tables make millions of objects that last. Searching them for cycles only takes time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")  # type: ignore[union-attr]
     handler = _Stderr()
     handler.setFormatter(_Formatter())

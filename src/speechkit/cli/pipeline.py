@@ -265,7 +265,9 @@ def init(
 
 def register(app: typer.Typer) -> None:
     _add_aliases(run)
-    app.command(epilog="Example: speechkit run -c an4 --set corpus.dir=an4 --stage 0 --stop-stage 5")(run)
+    app.command(epilog="Example: speechkit run -c an4 --set corpus.dir=corpora/an4 --stage 0 --stop-stage 5")(
+        run
+    )
     app.command(epilog="Example: speechkit status -c tiny --work-dir demo")(status)
     app.command(epilog="Example: speechkit init custom")(init)
     for recipe, steps in (("tiny", STEPS), ("tiny_tts", VOICE_STEPS)):

@@ -160,8 +160,8 @@ def import_wenet(
 
 
 def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: speechkit transcribe exp/an4/final.pt talk.mp3 --format srt")(transcribe)
+    app.command(epilog="Example: speechkit transcribe exp/tiny/final.pt talk.mp3 --format srt")(transcribe)
     app.command(
-        epilog='Example: speechkit align exp/an4/final.pt call.wav "enter six one" --format textgrid'
+        epilog='Example: speechkit align exp/tiny/final.pt call.wav "see the green door" --format textgrid'
     )(align)
-    app.command(epilog="Example: speechkit import-wenet exp/conformer -o model.pt")(import_wenet)
+    app.command(epilog="Example: speechkit import-wenet wenet/conformer -o model.pt")(import_wenet)

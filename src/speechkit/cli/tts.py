@@ -41,9 +41,7 @@ def _check_output(output: Path, suffix: str) -> None:
         raise ConfigError(f"-o {output}: the name must end in {suffix}")
 
 
-@app.command(
-    epilog="Example: speechkit tts labels a.lab --questions radio.hed --subphone-feats full -o a.npy"
-)
+@app.command(epilog="Example: speechkit tts labels a.lab --questions radio.hed -o a.npy")
 def labels(
     label: Annotated[Path, typer.Argument(metavar="LABEL", help="An HTS label file.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="OUT.npy", help="The matrix to write.")],

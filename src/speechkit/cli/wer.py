@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-EXAMPLE = "Example: speechkit wer data/test/text exp/aishell/attention_rescoring/text --char"
+EXAMPLE = "Example: speechkit wer data/test/text exp/tiny/attention_rescoring/text --json"
 
 
 class WerCommand(TyperCommand):

@@ -28,6 +28,7 @@ class Runner:
     def __init__(self, steps: Sequence[Step], force: bool = False) -> None:
         self.steps, self.force = steps, force
         self._fingerprints: dict[tuple[Path, object], str | None] = {}
+        self.forget()
 
     def preview(self, selected: Sequence[Step]) -> list[tuple[Step, Verdict]]:
         """What running `selected` would do. A step whose inputs are about to be remade may have work too."""
@@ -69,8 +70,9 @@ class Runner:
                     # A running training's finished epochs may be read, and a read-only folder takes no lock.
                     if not maker.checkpoints and os.access(maker.home, os.W_OK):
                         locks.enter_context(lock(maker.lock, title(maker), shared=True))
-                self.forget()  # another run may have got there before the lock
-                verdict = self.verdict(step)
+                if self._records != self._read_records():  # another run got there before the lock
+                    self.forget()
+                    verdict = self.verdict(step)
             if not verdict.has_work:
                 log.info("%s: %s", title(step), f"kept, {verdict.reason}" if verdict.reason else "up to date")
                 return
@@ -85,6 +87,10 @@ class Runner:
     def forget(self) -> None:
         """Take new fingerprints from here on, because files may have changed."""
         self._fingerprints.clear()
+        self._records = self._read_records()
+
+    def _read_records(self) -> list[str | None]:
+        return [digest(step.record) for step in self.steps]
 
     def _run(self, step: Step, verdict: Verdict) -> float:
         started = time.monotonic()
@@ -98,7 +104,6 @@ class Runner:
 
         with staging(step) as staged:
             step.action(staged)
-            self.forget()
             new = {step.key(path): digest(staged(path)) for path in step.outputs}
             assert all(new.values()), f"{step.name} did not write all of its outputs: {new}"
             replace(record, pending=new).write(step.record)
@@ -113,6 +118,7 @@ class Runner:
         seconds = time.monotonic() - started
         done = replace(record, outputs=written | new, finished=True, seconds=record.seconds + seconds)
         done.write(step.record)
+        self.forget()
         return seconds
 
     def _fingerprint(self, path: Path, how: Callable[[Path], str | None]) -> str | None:

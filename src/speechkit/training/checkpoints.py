@@ -10,11 +10,13 @@ import math
 import pickle
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from speechkit.errors import SpeechkitError, check_version
 from speechkit.files import atomic
@@ -22,6 +24,7 @@ from speechkit.files import atomic
 log = logging.getLogger(__name__)
 
 TRAINING_VERSION = 1
+M = TypeVar("M", bound=nn.Module)
 
 
 class DamagedError(SpeechkitError):
@@ -50,6 +53,23 @@ def load(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DamagedError(f"{path} is damaged, or is not a model file")
     return content
+
+
+class _Uninitialised(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__module__", "") == "torch.nn.init":
+            return kwargs["tensor"]
+        return func(*args, **kwargs or {})
+
+
+def rebuilt(build: Callable[[], M], weights: dict[str, Tensor]) -> M:
+    """A module around stored weights, strictly, with no time or random numbers spent on first values."""
+    with _Uninitialised():
+        module = build()
+    own = module.state_dict()
+    fitted = {name: tensor.to(own.get(name, tensor).dtype) for name, tensor in weights.items()}
+    module.load_state_dict(fitted, assign=True)
+    return module.eval()
 
 
 def path_at(folder: Path, epoch: int, batch: int) -> Path:

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -62,10 +63,10 @@ class Voice:
         self.states = len(self.statistics.durations.mean)
         self.networks = {}
         for name, schema in (("duration", NetworkConfig), ("acoustic", AcousticConfig)):
-            with torch.device("meta"):  # no time or random numbers go on weights that are replaced
-                network = build(schema.model_validate(content[name]["network"]), self.statistics)
-            network.load_state_dict(content[name]["weights"], assign=True)
-            self.networks[name] = network.eval()
+            config = schema.model_validate(content[name]["network"])
+            self.networks[name] = checkpoints.rebuilt(
+                partial(build, config, self.statistics), content[name]["weights"]
+            )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Voice":

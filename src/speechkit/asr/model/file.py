@@ -1,6 +1,7 @@
 """A model file: a network with all that it needs to work alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,18 +49,14 @@ class Model:
             raise SpeechkitError(f"{path} is not a speechkit recogniser; convert WeNet's with import-wenet")
         check_version(path, content.get("version"), FORMAT_VERSION)
         try:
-            model = Model.new(
-                ModelConfig(**content["model"]),
-                FeatureConfig(**content["features"]),
-                Tokenizer.from_state(content["tokenizer"]),
-                LossConfig(**content["loss"]),
-            )
-            model.network.load_state_dict(content["weights"])
+            config, features = ModelConfig(**content["model"]), FeatureConfig(**content["features"])
+            tokenizer = Tokenizer.from_state(content["tokenizer"])
+            build = partial(Network, config, features.num_mel_bins, len(tokenizer))
+            network = checkpoints.rebuilt(build, content["weights"])
             hints = {name: float(content[name]) for name in HINTS if content.get(name) is not None}
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            return Model(network, config, features, tokenizer, LossConfig(**content["loss"]), **hints)
+        except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
             raise SpeechkitError(f"{path} is not a whole model: {error}") from None
-        model.network.eval()
-        return replace(model, **hints)  # type: ignore[arg-type]
 
     def header(self) -> dict[str, Any]:
         """Everything but the weights."""

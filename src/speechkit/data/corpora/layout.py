@@ -33,9 +33,9 @@ def need_root(folder: Path, name: str, mark: str) -> Path:
 
 def tree_fingerprint(paths: list[Path]) -> str:
     """Names and sizes of the audio under `paths`, and the content of the transcripts."""
-    total = hashlib.sha256()
+    total, bulky = hashlib.sha256(), (*SUFFIXES, ".gz")
     for path in paths:
-        for name, size in walk(path) if path.is_dir() else []:
-            content = size if name.lower().endswith((*SUFFIXES, ".gz")) else digest(path / name)
+        for name, entry in walk(path) if path.is_dir() else []:
+            content = entry.stat().st_size if name.lower().endswith(bulky) else digest(path / name)
             total.update(os.fsencode(f"{name} {content}\n"))
     return total.hexdigest()
