@@ -9,7 +9,8 @@ from pathlib import Path
 
 import soundfile
 
-from speechkit.data.audio import Audio, read_audio
+from speechkit.data.audio import read_audio
+from speechkit.data.source import Audio
 
 CORPUS = Path(__file__).resolve().parents[1] / "recipes" / "tiny_tts" / "corpus"
 RATE = 16000

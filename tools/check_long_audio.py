@@ -1,6 +1,6 @@
 """Accuracy, word times, confidences and peak memory on a long recording joined from a test set.
 
-    python tools/bench_long_audio.py MODEL WORK/data/test [--memory-hours 1 10]
+    python tools/check_long_audio.py MODEL WORK/data/test [--memory-hours 1 10]
 
 The folder holds wav.scp and text. Its utterances are shuffled and repeated, with pauses of 0.3 to 1.5 s of
 faint noise, until they fill an hour. Memory is that of the whole `speechkit transcribe` process.
