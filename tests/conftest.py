@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -6,9 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from corpora import HAS_REAL_DATA, SHARED
 from filelock import FileLock
 
-SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+from speechkit.cli import main
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -38,7 +40,7 @@ def real_data(once):
     """The folder of real corpora and peers' outputs. Read it, never write to it."""
     if "SPEECHKIT_TEST_DATA" in os.environ:
         return Path(os.environ["SPEECHKIT_TEST_DATA"])
-    if not SHARED.is_dir():
+    if not HAS_REAL_DATA:
         pytest.skip("needs the real corpora: set SPEECHKIT_TEST_DATA")
     unpack = [sys.executable, SHARED / "unpack.py"]
     return once("real_data", lambda folder: subprocess.run([*unpack, folder], check=True))
@@ -58,12 +60,43 @@ def speechkit():
     return run
 
 
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """The command in this process, where a traceback is an exception. Returns its status and messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging, "raiseExceptions", True)
+    log = logging.getLogger("speechkit")
+
+    def run(*arguments):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
+            for name in "handlers", "propagate", "level":
+                patch.setattr(log, name, [] if name == "handlers" else getattr(log, name))
+            patch.setattr(sys, "argv", ["speechkit", *map(str, arguments)])
+            main()
+        log.setLevel(log.level)  # clears the loggers' cached levels
+        return stop.value.code, capsys.readouterr().err
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def tiny_run(once, speechkit):
     """A work folder after stages 0 to 5 of the tiny recipe. Copy it before writing to it."""
     return once(
         "tiny_run", lambda work: speechkit("run", "-c", "tiny", "--stop-stage", 5, "--work-dir", work)
     )
+
+
+@pytest.fixture(scope="session")
+def deployed(once, tiny_run, speechkit):
+    """The same after stages 6 and 7."""
+
+    def build(work):
+        shutil.copytree(tiny_run, work, dirs_exist_ok=True)
+        no_tools = os.environ | {"PATH": ""}
+        speechkit("run", "-c", "tiny", "--stage", 6, "--stop-stage", 7, "--work-dir", work, env=no_tools)
+
+    return once("deployed", build)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Small corpora for the tests of the data stages, and a way to run those stages in this process."""
 
+import os
 import zlib
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -9,6 +11,8 @@ from speechkit.config.load import load_config
 from speechkit.pipeline.runner import Runner
 from speechkit.stages import corpus
 
+SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+HAS_REAL_DATA = "SPEECHKIT_TEST_DATA" in os.environ or SHARED.is_dir()
 WORDS = ["red", "green", "café", "don't", "你好", "世界", "book", "apple"]
 
 

@@ -1,6 +1,5 @@
 """Wrong files, keys and values, and missing extras, end in a message and an exit status."""
 
-import logging
 import random
 import shutil
 import sys
@@ -10,32 +9,12 @@ import pytest
 import torch
 from corpora import write_lines, write_sound
 
-from speechkit.cli import main
 from speechkit.config.layers import bundled_recipes
 from speechkit.config.load import load_config
 from speechkit.stages import pipeline_steps
 
 VOICE_CORPUS = bundled_recipes()["tiny_tts"].parent / "corpus"
 NEEDS_WORLD = pytest.mark.skipif(not find_spec("pyworld"), reason="needs the tts extra")
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs in this process, where a traceback would be an exception. Returns the status and the messages."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging, "raiseExceptions", True)
-    log = logging.getLogger("speechkit")
-
-    def run(*arguments):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as stop:
-            for name in "handlers", "propagate", "level":
-                patch.setattr(log, name, [] if name == "handlers" else getattr(log, name))
-            patch.setattr(sys, "argv", ["speechkit", *map(str, arguments)])
-            main()
-        log.setLevel(log.level)  # clears the loggers' cached levels
-        return stop.value.code, capsys.readouterr().err
-
-    return run
 
 
 @pytest.fixture

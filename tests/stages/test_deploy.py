@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import os
 import shutil
 
 import numpy as np
@@ -27,16 +26,6 @@ from speechkit.lm import arpa, tlg
 from speechkit.lm.kneser_ney import estimate
 from speechkit.lm.prepare import train_lm
 from speechkit.lm.text import Text
-
-
-@pytest.fixture(scope="module")
-def deployed(once, tiny_run, speechkit):
-    def build(work):
-        shutil.copytree(tiny_run, work, dirs_exist_ok=True)
-        no_tools = os.environ | {"PATH": ""}
-        speechkit("run", "-c", "tiny", "--stage", 6, "--stop-stage", 7, "--work-dir", work, env=no_tools)
-
-    return once("deployed", build)
 
 
 def entries(work):
