@@ -36,7 +36,7 @@ RUNTIME = """
 import sys, torch
 sys.modules["speechkit"] = None
 extra = {"units.txt": ""}
-model, features = torch.jit.load("final.zip", _extra_files=extra), torch.load("features.pt")
+model, features = torch.jit._serialization.load("final.zip", _extra_files=extra), torch.load("features.pt")
 rate, context, chunk = model.subsampling_rate(), model.right_context() + 1, 4
 caches = [torch.zeros(0, 0, 0, 0)] * 2
 frames, offset = [], 0
@@ -166,6 +166,6 @@ def test_reading_the_weights_runs_no_code(exported, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_another_tools_torchscript_is_named(tmp_path):
-    torch.jit.script(torch.nn.Linear(2, 2)).save(tmp_path / "final.zip")
+    torch.jit._script.script(torch.nn.Linear(2, 2)).save(tmp_path / "final.zip")
     with pytest.raises(SpeechkitError, match="not exported by speechkit"):
         read_export(tmp_path / "final.zip")

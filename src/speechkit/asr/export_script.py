@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import _script, _serialization  # torch 2.16 has script, save and load only here
 
 from speechkit.asr.export_weights import HEADER, export_header, read_header
 from speechkit.asr.model.dropout import Dropout
@@ -134,7 +135,7 @@ def write_script(model: Model, path: Path, int8: bool) -> None:
             HEADER: json.dumps(export_header(model) | {"int8": int8}),
             "units.txt": model.tokenizer.table(),
         }
-        torch.jit.save(torch.jit.script(module), content, extra)
+        _serialization.save(_script.script(module), content, extra)
     _write_repeatably(content, path)
 
 
@@ -161,7 +162,7 @@ def load_script(path: Path) -> Any:
         with quietly(), open(path, "rb") as file:
             if header.get("int8"):  # use up a one-time notice that the loader would print past the filter
                 torch.quantize_per_tensor(torch.zeros(1), 1.0, 0, torch.qint8)
-            return torch.jit.load(file, "cpu")
+            return _serialization.load(file, "cpu")
     except RuntimeError:
         raise SpeechkitError(f"could not load the file: {advice}") from None
 
