@@ -1,6 +1,7 @@
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -48,13 +49,13 @@ def real_data(once):
 
 @pytest.fixture(scope="session")
 def speechkit():
-    """Run the installed command, check its exit status and return the finished process."""
+    """Run the installed command, check its status and that no library spoke, and return the process."""
 
     def run(*arguments, status=0, **options):
         command = [Path(sys.executable).with_name("speechkit"), *map(str, arguments)]
         process = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=900, **options)
         assert process.returncode == status, process.stderr
-        assert "Traceback" not in process.stderr
+        assert not re.search(r"Traceback|Warning|WARNING|\[W\d", process.stderr), process.stderr
         return process
 
     return run

@@ -108,6 +108,12 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8")
 
 
+def refuse_existing(output: Path) -> None:
+    """For a command whose -o may name something that cannot be made again."""
+    if output.exists():
+        raise SpeechkitError(f"{output} exists; remove it, or give -o another name")
+
+
 @contextmanager
 def lock(path: Path, what: str, *, shared: bool = False) -> Iterator[None]:
     """Hold a lock that dies with this process, or fail at once naming its holder."""

@@ -58,7 +58,9 @@ def _wenet(inputs, work, *more):
         inputs.wenet_environment | {k: str(v) for k, v in rank.items()} | {"MASTER_ADDR": "127.0.0.1"}
     )
     (work / "wenet").mkdir(exist_ok=True)
-    return Side(command, None, work, environment=environment, inner=_wenet_epoch)
+    return Side(
+        command, None, work, environment=environment, remove=[work / "wenet/final.pt"], inner=_wenet_epoch
+    )
 
 
 def _cases(inputs, size, utterances):

@@ -10,11 +10,12 @@ import torch
 from speechkit.asr.engine import Engine
 from speechkit.asr.recordings import Source, process
 from speechkit.asr.search.types import Encoded
-from speechkit.asr.spelling import WORD, Alphabet
+from speechkit.asr.spelling import Alphabet
 from speechkit.asr.timing import timed_words
 from speechkit.asr.transcript import Segment, Transcript, confined, joined
 from speechkit.data.audio import duration
 from speechkit.data.source import Audio, AudioError
+from speechkit.data.text import WORD
 from speechkit.data.tokens import SPACE, Tokenizer
 from speechkit.errors import SpeechkitError
 

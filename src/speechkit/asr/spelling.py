@@ -1,13 +1,9 @@
 """Users' own text, brought into the letters that a model has."""
 
-import re
 import unicodedata
 
-from speechkit.data.text import UNSPACED, normalize
+from speechkit.data.text import normalize
 from speechkit.data.tokens import SPACE, Tokenizer
-
-WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
-"""A Chinese character is a word."""
 
 
 class Alphabet:

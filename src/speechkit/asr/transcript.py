@@ -1,17 +1,14 @@
 """What a recogniser returns. Times are seconds on the recording's clock."""
 
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from speechkit.data.text import UNSPACED
-
-_BETWEEN_UNSPACED = re.compile(f"(?<=[{UNSPACED}])\n(?=[{UNSPACED}])")
+from speechkit.data.text import close_up
 
 
 def joined(texts: list[str]) -> str:
     """With a space between texts, except between Chinese characters."""
-    return _BETWEEN_UNSPACED.sub("", "\n".join(filter(None, texts))).replace("\n", " ")
+    return close_up(" ".join(filter(None, texts)))
 
 
 class Word(NamedTuple):

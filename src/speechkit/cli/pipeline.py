@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from speechkit.errors import ConfigError, SpeechkitError
+from speechkit.errors import ConfigError
 
 if TYPE_CHECKING:
     from speechkit.config.section import Experiment
@@ -253,11 +253,10 @@ def init(
     from speechkit.config.layers import bundled_recipes
     from speechkit.config.load import load_config
     from speechkit.config.manual import template
-    from speechkit.files import write_text
+    from speechkit.files import refuse_existing, write_text
 
     config = load_config(recipe)
-    if output.exists():
-        raise SpeechkitError(f"{output} exists; remove it, or name another file with -o")
+    refuse_existing(output)
     base = recipe if recipe in bundled_recipes() else os.path.abspath(recipe)
     write_text(output, template(base, config))
     log.info("wrote %s", output)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from speechkit.errors import ConfigError, SpeechkitError
-from speechkit.files import read_lines, write_text
+from speechkit.files import read_lines, refuse_existing, write_text
 
 log = logging.getLogger(__name__)
 
@@ -106,8 +106,7 @@ def _check_targets(folder: Path, names: list[str]) -> None:
     for name in names:
         if name.startswith("/") or ".." in name.split("/"):
             raise SpeechkitError(f"the key of {name} would lead out of {folder}; change it in the table")
-        if (folder / name).exists():
-            raise SpeechkitError(f"{folder / name} exists; remove it, or name another folder with -o")
+        refuse_existing(folder / name)
 
 
 def align(
@@ -150,8 +149,7 @@ def import_wenet(
     bpe_model: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: the only .model]")] = None,
 ) -> None:
     """Convert a WeNet model, to decode, fine-tune or export like any other."""
-    if output.exists():
-        raise SpeechkitError(f"{output} exists; remove it, or name another file with -o")
+    refuse_existing(output)
 
     from speechkit.asr import wenet
 

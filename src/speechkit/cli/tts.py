@@ -1,16 +1,13 @@
 """Using labels and voices outside a recipe."""
 
-import logging
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from speechkit.errors import ConfigError, SpeechkitError
-from speechkit.files import atomic, write_text
-
-log = logging.getLogger(__name__)
+from speechkit.errors import ConfigError
+from speechkit.files import atomic, refuse_existing, write_text
 
 app = typer.Typer(
     help="Speak with a voice, turn labels into features, or import Merlin's settings.",
@@ -72,44 +69,24 @@ def labels(
     """Write a label file's features as Merlin lays them out."""
     import numpy as np
 
-    from speechkit.tts import linguistic
+    from speechkit.tts import tabulate
     from speechkit.tts.labels import read_floats, read_labels
-    from speechkit.tts.questions import Questions
 
     _check_output(output, ".npy")
     utterance = read_labels(label, shift_ms)
     if durations:
         utterance = utterance.with_durations(read_floats(durations, 1))
     if duration_targets:
-        matrix = linguistic.duration_targets(utterance, per_phone=duration_targets == "phone")
-        names = [f"{duration_targets}_frames_{i + 1}" for i in range(matrix.shape[1])]
+        table = tabulate.of_durations(utterance, duration_targets)
     elif questions:
-        kind, asked = (
-            linguistic.choose_subphone(subphone_feats, utterance.states, frame_features),
-            Questions.read(questions),
-        )
-        matrix = linguistic.label_features(utterance, asked, kind, frames=frame_features)
-        names = [*asked.names, *linguistic.SUBPHONE_COLUMNS[kind]]
-        if asked.never_matched(matrix[:, : len(asked.names)]).all():
-            log.warning("no question in %s matches %s", questions, label)
+        table = tabulate.of_features(utterance, questions, subphone_feats, frame_features)
     else:
         raise ConfigError("give --questions, or --duration-targets")
-    by_frame = frame_features and not duration_targets
     if extra:
-        if not by_frame:
-            raise ConfigError("--extra needs frame features")
-        values = read_floats(extra, 1)
-        if len(values) % len(matrix):
-            raise SpeechkitError(
-                f"{extra} holds {len(values)} values, which {len(matrix)} frames cannot share"
-            )
-        matrix = np.hstack([matrix, values.reshape(len(matrix), -1)])
-        names += [f"extra_{i}" for i in range(matrix.shape[1] - len(names))]
+        table = table.with_extra(extra)
     if silence:
-        rows = utterance.timed().sum(1) if by_frame else len(matrix) // len(utterance.contexts)
-        matrix = matrix[np.repeat(~utterance.silent(silence), rows)]
-        if not len(matrix):
-            raise SpeechkitError(f"{label} is all silence")
+        table = table.without(silence)
+    matrix, names = table.matrix, table.names
     with atomic(output) as partial, open(partial, "wb") as file:
         np.save(file, matrix)
     if columns:
@@ -169,7 +146,6 @@ def import_conf(
     from speechkit.tts import merlin_conf
 
     text, notes = merlin_conf.import_conf(acoustic, duration)
-    if output.exists():
-        raise SpeechkitError(f"{output} exists; remove it, or name another file with -o")
+    refuse_existing(output)
     write_text(output, text)
     print("\n  ".join([f"wrote {output}. Not carried over:", *notes]))

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
 UNSPACED = "\u3001-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af！（），：；？"
 """Chinese characters, kana and their punctuation, for a character class: scripts written without spaces."""
 
+WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
+"""A Chinese character is a word."""
+
 _INVISIBLE = re.compile("[\u00ad\u200e\u200f\u2060\ufeff]")
 _INNER_SPACE = re.compile(f"(?<=[{UNSPACED}]) (?=[{UNSPACED}])")
 _MARK = re.compile(r"(<[^\s<>]+>|\[\w+\]|(?<=\d)[.,](?=\d))|((?<=\w)['’](?=\w))|[^\w\s]|_")

@@ -12,7 +12,7 @@ from typing import Any, Self
 import sentencepiece
 
 from speechkit.config.corpus import TextConfig, TokenConfig
-from speechkit.data.text import UNSPACED, normalize
+from speechkit.data.text import UNSPACED, WORD, normalize
 from speechkit.errors import ConfigError, SpeechkitError, check_version
 from speechkit.files import read_lines
 
@@ -26,7 +26,6 @@ _SPARE_SPACE = re.compile(f" (?=[{UNSPACED}])|(?<=[{UNSPACED}]) ")
 _SCRIPT_CHANGE = re.compile(
     rf"(?<=[{UNSPACED}])(?<=\w)(?=[^\W{UNSPACED}])|(?<=[^\W{UNSPACED}])(?=[{UNSPACED}])(?=\w)"
 )
-_WORD = re.compile(f"[{UNSPACED}]|[^ {UNSPACED}]+")
 _UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
 _UNKNOWN = re.compile("<unk>", re.IGNORECASE)
 
@@ -100,7 +99,7 @@ class Tokenizer:
         spelt = [self._spelling[index] for index in ids]
         owner = [place for place, unit in enumerate(spelt) for _ in unit]
         return [
-            (word[0], owner[word.start()], owner[word.end() - 1]) for word in _WORD.finditer("".join(spelt))
+            (word[0], owner[word.start()], owner[word.end() - 1]) for word in WORD.finditer("".join(spelt))
         ]
 
     def table(self) -> str:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from speechkit.asr.spelling import WORD, Alphabet
+from speechkit.asr.spelling import Alphabet
 from speechkit.compiled import compiled
+from speechkit.data.text import WORD
 from speechkit.data.tokens import Tokenizer
 from speechkit.errors import ConfigError
 from speechkit.files import read_lines
