@@ -136,6 +136,67 @@ def test_offsets_and_a_split_column(tmp_path):
     assert table(tmp_path / "work", "dev/segments") == {"a-00001000": "a-00001000 1.0 1.5"}
 
 
+def write_manifest(path, header, rows):
+    for row in rows:
+        write_sound(path.parent / row.split(",")[0].replace("\\", "/"), 3)
+    return write_lines(path, [header, *rows])
+
+
+def keys(sets):
+    return {name: sorted(u.key for u in utterances) for name, utterances in sets.items()}
+
+
+@pytest.mark.parametrize("prefix", ["TEST/", "test_clean/", "test\\", "audio/test/s1/"])
+@pytest.mark.parametrize("pairs", [False, True])
+def test_folders_that_name_a_set_keep_it_out_of_training(tmp_path, prefix, pairs):
+    folder = tmp_path / "dev" / "corpus"
+    table = write_manifest(folder / "all.csv", "wav,text", ["audio/train/a.wav,x", f"{prefix}b.wav,y"])
+    if pairs:
+        table.unlink()
+        for path in list(folder.rglob("*.wav")):
+            write_lines(path.with_suffix(".txt"), ["x"])
+    if pairs and not prefix.startswith("audio"):
+        with pytest.raises(SpeechkitError, match="none is named train"):
+            read(folder)
+    else:
+        assert keys(read(folder)) == {"train": ["a"], "test": ["b"]}
+
+
+def test_a_split_column_counts_beside_other_manifests_and_must_be_understood(tmp_path):
+    write_manifest(tmp_path / "train.csv", "wav,text,split", ["a.wav,x,train", "b.wav,y,test"])
+    write_manifest(tmp_path / "dev.csv", "wav,text,split", ["c.wav,x,train", "d.wav,y,dev"])
+    assert keys(read(tmp_path)) == {"train": ["a"], "test": ["b"], "dev": ["c", "d"]}
+    write_manifest(tmp_path / "train.csv", "wav,text,split", ["a.wav,x,trn", "b.wav,y,tst"])
+    with pytest.raises(SpeechkitError, match=r"train\.csv:3: the set tst is not"):
+        read(tmp_path)
+
+
+def test_segments_by_start_and_duration_are_split_by_recording(tmp_path):
+    rows = [f"r{n}.wav,{start},0.5,x" for n in range(8) for start in (0, 1, 2)]
+    write_manifest(tmp_path / "corpus/all.csv", "wav,start,duration,text", rows)
+    run(tmp_path, tmp_path / "corpus", stages=[0])
+    assert set(table(tmp_path, "train/utt2dur").values()) == {"0.5"}
+    assert [len(table(tmp_path, f"{name}/text")) for name in SETS] == [18, 3, 3]
+    assert [len(table(tmp_path, f"{name}/wav.scp")) for name in SETS] == [6, 1, 1]
+
+
+def test_what_is_passed_over_is_named(tmp_path):
+    write_manifest(tmp_path / "train.csv", "wav,text", ["train/a.wav,x"])
+    write_manifest(tmp_path / "train_part2.csv", "wav,text", ["train2/b.wav,x"])
+    custom.read(tmp_path, CorpusConfig(), problems := Problems())
+    assert [note.split()[0] for note in problems.notes] == [
+        f"{tmp_path}/train2",
+        f"{tmp_path}/train_part2.csv",
+    ]
+
+
+def test_a_corpus_in_the_folder_that_stage_0_writes_is_refused(tmp_path):
+    write_manifest(tmp_path / "data/all.csv", "wav,text", [f"{n}.wav,x" for n in range(4)])
+    with pytest.raises(SpeechkitError, match="Add --work-dir"):
+        run(tmp_path, tmp_path / "data")
+    assert run(tmp_path / "new", tmp_path / "data", stages=[0]) == ["prepare"]
+
+
 def test_shard_lists_are_a_corpus(tmp_path):
     run(tmp_path / "first", kaldi_corpus(tmp_path / "corpus"), "data.type=shard")
     for name in SETS:

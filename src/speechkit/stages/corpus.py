@@ -91,6 +91,11 @@ def _prepare(config: AsrConfig, folder: Path, work: Path) -> Step:
             raise ConfigError("corpus.dir is not set. Say where the corpus is, as in --set corpus.dir=FOLDER")
         if corpus.kind in ("an4", "custom") and not folder.exists():
             raise ConfigError(f"corpus.dir is {folder}, which does not exist")
+        if reader is custom and folder.resolve() in [(data / name).resolve() for name in ("", *SETS)]:
+            raise ConfigError(
+                f"corpus.dir is {folder}, where stage 0 writes its own tables. Add --work-dir NEW, "
+                "or rename the corpus's folder"
+            )
 
     def action(staged: Staged) -> None:
         from speechkit.data.prepare import prepare

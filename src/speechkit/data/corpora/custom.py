@@ -11,7 +11,7 @@ from pathlib import Path
 
 from speechkit.config.corpus import CorpusConfig
 from speechkit.data.corpora import manifest
-from speechkit.data.corpora.sources import SET_NAMES, set_in, sources
+from speechkit.data.corpora.sources import by_folder, passed_over, set_in, sources
 from speechkit.data.fingerprints import file_size
 from speechkit.data.shards import read_shard
 from speechkit.data.source import SUFFIXES, Audio, as_text, locate, segment
@@ -48,23 +48,25 @@ def _with_ids(utterances: list[Utterance], problems: Problems) -> list[Utterance
             problems.errors.append(f"{u.place}: {what} is already at {unique[key].place}")
         else:
             unique[key] = Utterance(key, *u[1:])
+    recordings: dict[str, str] = {}
+    for key in sorted(k for k, u in unique.items() if not u.recording and (u.audio.start or u.audio.end)):
+        unique[key] = unique[key]._replace(recording=recordings.setdefault(unique[key].audio.path, key))
     return list(unique.values())
 
 
 def _timed(audio: Audio, row: manifest.Row, place: str) -> Audio:
     start, end, offset = (row.get(role, "").strip() for role in ("start", "end", "offset"))
-    if offset and not start:  # NeMo: a duration cuts the audio only beside an offset
-        start = offset
-        if not end and (length := row.get("duration", "").strip()):
-            timed = segment(audio, 0, length, place)
-            end = str(round(segment(audio, start, -1, place).start + timed.end, 7)) if timed.end else ""
+    start = start or offset
+    if start and not end and (length := row.get("duration", "").strip()):  # alone, a duration cuts nothing
+        timed = segment(audio, 0, length, place)
+        end = str(round(segment(audio, start, -1, place).start + timed.end, 7)) if timed.end else ""
     if end and not start and "start" in row:
         raise SpeechkitError(f"{place}: the end is given, but the start is empty")
     return segment(audio, start or 0, end or -1, place) if start or end else audio
 
 
 def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[str, list[Utterance]]:
-    """The rows by the set that a column, or the first folder of their paths, gives them; else under ""."""
+    """The rows by the set that a column gives them; else under ""."""
     rows = manifest.read_rows(path, problems)
     first = list(itertools.islice(rows, SAMPLED))
     base = base_of(path, (row["audio"].strip() for _, row in first))
@@ -86,11 +88,11 @@ def _read_manifest(path: Path, allow_pipes: bool, problems: Problems) -> dict[st
             audio = Audio(os.path.normpath(audio.path) if "./" in value else audio.path, *audio[1:])
         key, speaker = _word(row.get("key", "")), _word(row.get("speaker", "")) or None
         label = row.get("set", "").strip()
-        name = set_in(label) if label else SET_NAMES.get(value.removeprefix("./").partition("/")[0], "")
+        name = set_in(label)
         if label and not name:
             strange.setdefault(label, place)
         sets[name].append(Utterance(key, text, audio, place, speaker))
-    if len(sets) > 1:  # training on a set called "holdout" would be a leak
+    if len(sets) > 1 or len(strange) > 1:  # training on a set called "holdout" would be a leak
         problems.errors += [
             f"{place}: the set {label} is not train, dev or test" for label, place in strange.items()
         ]
@@ -165,9 +167,15 @@ def read(folder: Path, config: CorpusConfig, problems: Problems) -> dict[str, li
         except SpeechkitError as error:
             problems.errors.append(str(error))
             continue
-        divided = len(found) == 1 and len(groups) > 1
+        if len(found) == len(groups) == 1:
+            groups = by_folder(*groups.values())
+        divided = name == "train" and len(groups) > 1
         for hint, utterances in groups.items():
             sets.setdefault(hint if divided and hint else name, []).extend(utterances)
+    problems.notes += [
+        f"{path} is not read: the sets are in {', '.join(source.name for source in found.values())}"
+        for path in passed_over(folder, found, itertools.chain(*sets.values()))
+    ]
     return {name: _with_ids(utterances, problems) for name, utterances in sets.items()}
 
 

@@ -4,10 +4,13 @@ import itertools
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
 from speechkit.data.corpora import manifest
+from speechkit.data.source import SUFFIXES
+from speechkit.data.tables import Utterance
 from speechkit.errors import SpeechkitError
 
 SET_NAMES = {
@@ -47,6 +50,8 @@ def _table_in(folder: Path) -> Path | None:
 def sources(folder: Path) -> dict[str, Path]:
     """For each set that the corpus has: its table, or its folder of audio and .txt files."""
     if folder.is_file():
+        if folder.name.lower().endswith(SUFFIXES):
+            raise SpeechkitError(f"{folder} is audio; name a corpus's folder, or its manifest")
         return {"train": folder}
     tables: dict[str, list[Path]] = defaultdict(list)
     folders: dict[str, list[Path]] = defaultdict(list)
@@ -76,6 +81,29 @@ def sources(folder: Path) -> dict[str, Path]:
     if found and "train" not in found:
         raise SpeechkitError(f"{folder} has a {' and a '.join(found)} set, but none is named train")
     return found or {"train": folder}
+
+
+def by_folder(utterances: list[Utterance]) -> dict[str, list[Utterance]]:
+    """By the first set that an utterance's folders name, below the one that holds them all; else under ""."""
+    folders = ["" if u.audio.pipe else u.audio.path.rpartition("/")[0] + "/" for u in utterances]
+    start = os.path.commonprefix(list(set(folders))).rfind("/") + 1  # noqa: RUF071
+    named = {path: next(filter(None, map(set_in, path[start:].split("/"))), "") for path in set(folders)}
+    sets: dict[str, list[Utterance]] = defaultdict(list)
+    for folder, utterance in zip(folders, utterances, strict=True):
+        sets[named[folder]].append(utterance)
+    return sets
+
+
+def passed_over(folder: Path, found: dict[str, Path], utterances: Iterable[Utterance]) -> list[Path]:
+    """The manifests and folders that are named like a set, but give the corpus nothing."""
+    named = [path for path in sorted(folder.glob("[!.]*")) if set_in(path.name)] if folder.is_dir() else []
+    unread = [path for path in named if not any(source.is_relative_to(path) for source in found.values())]
+    heard = {u.audio.path.removeprefix(f"{folder}/").partition("/")[0] for u in utterances} if unread else ()
+    return [
+        path
+        for path in unread
+        if path.name not in heard and (path.is_dir() or path.name.lower().endswith(manifest.SUFFIXES))
+    ]
 
 
 def may_have_segments(folder: Path) -> bool:
