@@ -88,6 +88,25 @@ def test_hand_edited_text_is_kept_and_scored(speechkit, moved):
     assert text.read_text() == edited and "EXTRA" in (moved / "exp/tiny/attention/wer").read_text()
 
 
+def test_an_edit_that_a_stage_outside_the_range_has_not_passed_on_is_not_ignored(speechkit, moved):
+    text = moved / "data/train/text"
+    text.write_text(text.read_text().partition("\n")[2])
+    assert "data/train/text changed since" in speechkit("train", cwd=moved).stderr
+    refusal = speechkit("train", "--set", "name=new", cwd=moved, status=1)
+    assert "data/train/text changed since. Run stage 3 (list) first" in refusal.stderr
+
+
+def test_a_model_is_not_scored_on_what_it_was_trained_on(speechkit, moved):
+    for name in "wav.scp", "text":
+        first, rest = (moved / "data/train" / name).read_text().split("\n", 1)
+        (moved / "data/train" / name).write_text(rest)
+        with open(moved / "data/test" / name, "a") as file:
+            print(first, file=file)
+    speechkit("list", cwd=moved)
+    refusal = speechkit("run", "--stage", 5, "--stop-stage", 5, cwd=moved, status=1)
+    assert f"now in test ({first.split()[0]})" in refusal.stderr
+
+
 def test_a_given_checkpoint_or_the_last_epoch_replaces_the_average(speechkit, moved):
     import torch
 

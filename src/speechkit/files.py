@@ -92,6 +92,8 @@ def sync(path: Path) -> None:
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which replaces the file `path` only if the block finishes."""
+    if path.is_dir():
+        raise SpeechkitError(f"{path} is a folder, so no file can be written there")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial.{path.name}")
     try:

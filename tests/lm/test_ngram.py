@@ -233,6 +233,9 @@ def test_numbers_in_any_spelling_and_words_that_look_like_them(tmp_path, monkeyp
 def test_the_ngram_command(tmp_path, speechkit):
     text, model = tmp_path / "text", tmp_path / "new" / "lm.arpa"
     text.write_text("a b\nb a\n")
+    (tmp_path / "words").write_text("A\nB\n")
+    refusal = speechkit("ngram", "train", text, "-o", model, "--vocabulary", tmp_path / "words", status=1)
+    assert "letter case" in refusal.stderr
     assert "6 2-grams" in speechkit("ngram", "train", text, "-o", model, "--order", 2).stdout
     table = parse(model)
     grams = [("<s>", "a"), ("a", "b"), ("b", "</s>"), ("<s>", "b"), ("b", "a"), ("a", "</s>")]

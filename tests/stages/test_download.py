@@ -191,6 +191,15 @@ def test_an_archive_that_is_there_is_used_and_a_done_part_is_not_repeated(tmp_pa
     assert download_aishell(tmp_path, mirror, stages=[-1, 0]) == ["download", "prepare"]
 
 
+def test_force_restores_a_part_that_has_lost_files(tmp_path, mirror, speechkit):
+    download_aishell(tmp_path, mirror, stages=[-1])
+    shutil.rmtree(tmp_path / "downloads/data_aishell/wav/dev")
+    sizes = (f"--set=corpus.sizes.{name[1:-4]}={len(content)}" for name, content in AISHELL.items())
+    speechkit("download", "-c", "aishell", "--force", "--set=corpus.url=", *sizes, cwd=tmp_path)
+    assert (tmp_path / "downloads/data_aishell/wav/dev/S1/u1.WAV").exists()
+    assert not list(tmp_path.glob("downloads/resource_aishell/aside-*"))
+
+
 @pytest.mark.parametrize(
     ("option", "why"), [("corpus.parts=data", "has no part data"), ("corpus.url=", "empty")]
 )

@@ -67,6 +67,10 @@ def train(
     sentences = _sentences(text)
     if vocabulary:
         sentences = sentences.with_vocabulary(lexicon.read_words(vocabulary))
+        if 2 * sentences.unknown > sentences.length:
+            raise SpeechkitError(
+                f"most of the words in {text} are not in {vocabulary}; check their letter case"
+            )
     log.info("%s", sentences)
     model = kneser_ney.estimate(sentences, order, prune or ())
     with atomic(output) as partial:

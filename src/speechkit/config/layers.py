@@ -1,6 +1,7 @@
 """Reading YAML files and --set options as flat, dotted keys that remember where they came from."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,7 +68,7 @@ def read_yaml(path: Path) -> dict[str, Setting]:
     except SpeechkitError as error:
         raise ConfigError(str(error)) from None
     text = _LAYOUT_SPACE.sub(lambda run: " " * len(run[0].expandtabs()), path.read_text(encoding="utf-8-sig"))
-    root = _parse(text, str(path))
+    root = _parse(unicodedata.normalize("NFC", text), str(path))
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):
@@ -99,7 +100,8 @@ def _parse(text: str, place: str) -> yaml.Node | None:
         return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{place}:{line}: not valid YAML: {error.problem}") from None
+        hint = "; check the indents up to here, where a tab is 8 spaces" * ("block" in str(error.context))
+        raise ConfigError(f"{place}:{line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{place}: not valid YAML: {error}") from None
 

@@ -86,6 +86,10 @@ def _put_number(out: np.ndarray, at: int, value: float) -> int:
 
 def read_counts(path: Path) -> list[int]:
     """The number of n-grams of each order, from the header alone."""
+    if path.is_fifo():
+        raise SpeechkitError(
+            f"{path} is a pipe, but a model is read twice; name its file, which may be gzipped"
+        )
     head = next(fields.read_blocks(path), b"").partition(b"\\data\\")[2].partition(b"\\1-grams:")[0]
     declared = [(int(n), int(count)) for n, count in re.findall(rb"ngram\s+(\d+)\s*=\s*(\d{1,18})", head)]
     if not declared or [n for n, _ in declared] != list(range(1, len(declared) + 1)):

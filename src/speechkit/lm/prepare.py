@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from speechkit.config.lm import LmConfig
 from speechkit.data.tables import read_texts
 from speechkit.data.text import UNSPACED, normalize
@@ -16,7 +14,7 @@ from speechkit.errors import SpeechkitError
 from speechkit.lm import arpa
 from speechkit.lm.kneser_ney import estimate
 from speechkit.lm.lexicon import Lexicon, read_words
-from speechkit.lm.text import SPECIAL, UNK, Text
+from speechkit.lm.text import SPECIAL, Text
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +36,7 @@ def train_lm(
         text = Text.join([own, Text.read(config.extra_text, clean)])
     listed = read_words(word_list) if config.vocabulary == "lexicon" and word_list.exists() else []
     lexicon = Lexicon.spell(" ".join(map(clean, listed)).split() or text.words[len(SPECIAL) :], tokenizer)
-    unknown = np.count_nonzero(own.with_vocabulary(lexicon.words).ids == UNK) / own.length
+    unknown = own.with_vocabulary(lexicon.words).unknown / own.length
     if unknown > 0.5:
         raise SpeechkitError(
             f"{unknown:.0%} of the words in {train} are not in {word_list} or cannot be spelled in the "

@@ -66,11 +66,15 @@ class Text:
         """The number of running words."""
         return len(self.ids) - 2 * self.sentences
 
+    @property
+    def unknown(self) -> int:
+        """The running words outside the vocabulary."""
+        return int(np.count_nonzero(self.ids == UNK))
+
     def __str__(self) -> str:
-        unknown = np.count_nonzero(self.ids == UNK)
         return (
             f"{self.sentences:,} sentences, {self.length:,} words, "
-            f"a vocabulary of {len(self.words) - len(SPECIAL):,}, {unknown:,} words outside it"
+            f"a vocabulary of {len(self.words) - len(SPECIAL):,}, {self.unknown:,} words outside it"
         )
 
     def ids_in(self, words: Sequence[str]) -> np.ndarray:

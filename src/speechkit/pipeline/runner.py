@@ -13,7 +13,7 @@ from speechkit.errors import SpeechkitError, summary
 from speechkit.files import digest, lock
 from speechkit.pipeline.ledger import Record, Verdict, changed_settings, judge
 from speechkit.pipeline.outputs import publish, set_aside, staging
-from speechkit.pipeline.step import Step
+from speechkit.pipeline.step import ABSENT, Step
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,12 @@ class Runner:
                 if verdict.state == "blocked":
                     raise _blocked(step, verdict)
                 coming.add(step.name)
+            for maker in self._makers(step):
+                if maker not in selected and (why := self._overtaken(maker, step)):
+                    problem = f"{title(step)} reads what {title(maker)} wrote, but {why} since"
+                    if verdict.has_work:
+                        raise SpeechkitError(f"{problem}. Run {title(maker)} first.")
+                    log.warning("%s; run it again to pass that on", problem)
 
     def verdict(self, step: Step) -> Verdict:
         trained = bool(_checkpoints(step)) if step.checkpoints else None
@@ -152,6 +158,36 @@ class Runner:
     def _makers(self, step: Step) -> list[Step]:
         makers = (self._maker(step, source.path) for source in step.inputs.values())
         return list({maker.name: maker for maker in makers if maker}.values())
+
+    def _overtaken(self, maker: Step, reader: Step) -> str:
+        """Which files of earlier steps have changed since `maker` made the inputs of `reader` from them.
+
+        A trained model stands alone, so only the inputs that `reader` shares with its training count.
+        """
+        record, read = Record.read(maker.record), {source.path for source in reader.inputs.values()}
+        ours = (
+            p
+            for p in maker.outputs
+            if p in read and record and self._fingerprint(p, digest) == record.outputs.get(maker.key(p))
+        )
+        if not record or not any(ours):
+            return ""
+        changed = [
+            name
+            for name, source in maker.inputs.items()
+            if name in record.inputs
+            and (source.path in read or not maker.checkpoints)
+            and self._has_finished(self._maker(maker, source.path))
+            and self._fingerprint(source.path, source.fingerprint) not in (record.inputs[name], None, ABSENT)
+        ]
+        return f"{summary(changed)} changed" if changed else ""
+
+    @staticmethod
+    def _has_finished(step: Step | None) -> bool:
+        """True also if another tool did its work. The corpus and a running training never have."""
+        if step is None or step.stage < 0:
+            return False
+        return (record := Record.read(step.record)) is None or record.finished
 
     def _check_inputs(self, step: Step, coming: set[str]) -> None:
         """Refuse inputs that are absent or stale, unless a step in `coming` is about to make them."""

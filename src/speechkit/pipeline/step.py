@@ -8,6 +8,9 @@ from typing import Any
 
 from speechkit.files import digest
 
+ABSENT = "absent"
+"""The fingerprint of an index whose bulk data is gone. Clearing that away puts nothing out of date."""
+
 Staged = Callable[[Path], Path]
 """Maps a declared output to the place where the step writes it. The runner publishes it afterwards."""
 

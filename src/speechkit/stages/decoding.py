@@ -7,7 +7,8 @@ from pathlib import Path
 
 from speechkit.config.asr import AsrConfig
 from speechkit.data.fingerprints import list_fingerprint
-from speechkit.errors import SpeechkitError
+from speechkit.data.source import Entry
+from speechkit.errors import SpeechkitError, summary
 from speechkit.files import write_text
 from speechkit.pipeline.step import Input, Staged, Step
 
@@ -29,12 +30,11 @@ def _decode(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
         from speechkit.asr.decoding import decode_entries
         from speechkit.asr.engine import Engine
         from speechkit.asr.model.file import Model
-        from speechkit.data.lists import read_list
         from speechkit.training.hardware import choose_device
 
         if config.jobs:
             torch.set_num_threads(config.jobs)
-        entries = read_list(listed, work, config.corpus.allow_pipes)
+        entries = held_out(config, work, "test")
         engine = Engine(Model.load(home / "final.pt"), decode, choose_device(config.device))
         for mode, texts in decode_entries(engine, entries).items():
             write_hypotheses(texts, listed, staged(home / mode / "text"))
@@ -57,6 +57,24 @@ def _score(config: AsrConfig, work: Path, modes: Sequence[str]) -> Step:
     settings = config.text.settings("text") | {"decode.score_by": config.decode.score_by}
     reports = [home / mode / "wer" for mode in modes]
     return Step("score", 5, home, action, reports, inputs, settings, result=lambda: wer_table(reports))
+
+
+def held_out(config: AsrConfig, work: Path, name: str) -> list[Entry]:
+    """The utterances of dev or test, unless a new split has moved the model's training data there."""
+    from speechkit.asr.train.index import trained_keys
+    from speechkit.data.lists import read_list
+
+    home, train = work / "exp" / config.name, work / "data/train/data.list"
+    entries = list(read_list(work / "data" / name / "data.list", work, config.corpus.allow_pipes))
+    seen = set() if config.average.checkpoint else trained_keys(home) & {entry.key for entry in entries}
+    if seen and train.exists():  # an id that is still in train too may name other audio there
+        seen -= {entry.key for entry in read_list(train, work, allow_pipes=True)}
+    if seen:
+        raise SpeechkitError(
+            f"the model in {home} was trained on {len(seen)} utterance(s) that are now in {name} "
+            f"({summary(sorted(seen))}). Restore the earlier split, or train again with --set name=NEW"
+        )
+    return entries
 
 
 def write_hypotheses(texts: Mapping[str, str], listed: Path, output: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import random
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from speechkit.data.workers import cores
 from speechkit.errors import ConfigError, SpeechkitError, missing_extra
 from speechkit.files import write_text
 from speechkit.pipeline.step import Input, Staged, Step
-from speechkit.stages.decoding import by_character, score, wer_table, write_hypotheses
+from speechkit.stages.decoding import by_character, held_out, score, wer_table, write_hypotheses
 
 if TYPE_CHECKING:
     from speechkit.data.tokens import Tokenizer
@@ -132,12 +133,9 @@ def _decode(config: AsrConfig, home: Path, data: Path) -> Step:
     def action(staged: Staged) -> None:
         from speechkit.asr.runtime import Runtime
         from speechkit.config.lm import SearchConfig
-        from speechkit.data.lists import read_list
         from speechkit.lm.tuning import describe
 
-        def entries(name: str) -> list:
-            return list(read_list(data / name / "data.list", data.parent, config.corpus.allow_pipes))
-
+        entries = partial(held_out, config, data.parent)
         decoder = Runtime(export, graph, runtime, config.decode, config.jobs or cores())
         chosen: SearchConfig = runtime
         if free:

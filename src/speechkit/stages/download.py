@@ -11,7 +11,7 @@ from speechkit.data.corpora import aishell, librispeech
 from speechkit.data.corpora.layout import Part
 from speechkit.data.fingerprints import file_size
 from speechkit.errors import ConfigError, SpeechkitError
-from speechkit.files import write_text
+from speechkit.files import walk, write_text
 from speechkit.pipeline.outputs import set_aside
 from speechkit.pipeline.step import Staged, Step
 
@@ -68,6 +68,18 @@ def _install(part: Part, unpacked: Path, folder: Path) -> None:
         os.rename(path, target)
 
 
+def _count(folder: Path) -> int:
+    return sum(not name.startswith("aside-") for name, _ in walk(folder))
+
+
+def _is_incomplete(receipt: Path) -> bool:
+    """Whether a part was never unpacked, or has lost files since."""
+    try:
+        return _count(receipt.parent) < json.loads(receipt.read_bytes())["files"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return True
+
+
 def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
     """Fetch and unpack the corpus's parts into `folder`."""
     parts = _parts(config)
@@ -98,14 +110,14 @@ def step(config: CorpusConfig, folder: Path, work: Path) -> Step:
             log.info("the %s corpus has nothing to download", config.kind)
         for name in ours:
             part, unpacked = parts[name], folder / f".unpacked.{name}"
-            receipt = json.dumps({"version": 1, "archive": part.file}) + "\n"
-            staged(receipts[name]).write_text(receipt, encoding="utf-8")
-            if not receipts[name].exists():
+            if _is_incomplete(receipts[name]):
                 if not unpacked.exists():
                     _unpack(name, part, config, folder, unpacked)
                 _install(part, unpacked, folder)
+                receipt = {"version": 1, "archive": part.file, "files": _count(folder / part.folder)}
                 # At once, so that a later part's failure does not repeat this one.
-                write_text(receipts[name], receipt)
+                write_text(receipts[name], json.dumps(receipt) + "\n")
+            shutil.copyfile(receipts[name], staged(receipts[name]))
             shutil.rmtree(unpacked, ignore_errors=True)
             if config.remove_archive:
                 (folder / part.file).unlink(missing_ok=True)

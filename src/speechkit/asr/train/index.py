@@ -83,6 +83,14 @@ def open_index(data_list: Path, root: Path, model: Model, config: AsrConfig, fol
     return Index(path, *fields)
 
 
+def trained_keys(folder: Path) -> set[str]:
+    """The ids that the training in `folder` learnt from, as far as its index is there."""
+    if not (path := folder / ".index" / "train.jsonl").exists():
+        return set()
+    with open(path, "rb") as file:
+        return {key for line in file for key, *_ in json.loads(line)}
+
+
 def _write(utterances: Iterator[Utterance], path: Path) -> Index:
     offsets, count, frames = [], 0, 0
     with atomic(path) as partial, open(partial, "wb") as file:
