@@ -146,7 +146,7 @@ def test_a_page(command, folder, page):
 )
 def test_every_help_explains_its_options_and_has_an_example_that_works(command, folder, path, entry):
     assert entry.help and all(parameter.help for parameter in entry.params)
-    example = entry.epilog.removeprefix("Example: ")
+    example = entry.epilog.removeprefix("\b\nExample: ")
     assert example.startswith(" ".join(["speechkit", *path]))
     if can_run(example):
         run_line(command, example)

@@ -55,7 +55,7 @@ def train(
         ),
     ] = None,
 ) -> None:
-    """Estimate an interpolated modified Kneser-Ney model and write it as ARPA."""
+    """Estimate a model and write it as ARPA. The smoothing is interpolated modified Kneser-Ney."""
     from speechkit.lm import arpa, kneser_ney, lexicon
 
     if output.exists() and any(source and output.samefile(source) for source in (text, vocabulary)):

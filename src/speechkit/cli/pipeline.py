@@ -24,7 +24,7 @@ LOCAL_CONFIG = "speechkit.yaml"
 
 STEPS = {
     "download": "Stage -1: fetch and unpack the corpus.",
-    "prepare": "Stage 0: check the corpus and write its train, dev and test tables.",
+    "prepare": "Stage 0: check the corpus and write its tables.",
     "cmvn": "Stage 1: compute the feature statistics.",
     "dict": "Stage 2: choose the units.",
     "list": "Stage 3: write data.list, raw or with shards.",
@@ -69,13 +69,17 @@ Recipe = Annotated[
         "-c",
         "--config",
         metavar="RECIPE",
-        help=f"A YAML file or a bundled recipe [default: {LOCAL_CONFIG}, else tiny].",
+        help="A YAML file, or tiny, an4, aishell, librispeech, custom, tiny_tts, slt_arctic or custom_tts "
+        f"[default: {LOCAL_CONFIG}, else tiny].",
     ),
 ]
 WorkDir = Annotated[
     Path, typer.Option("--work-dir", "--work_dir", metavar="DIR", help="Holds data/ and exp/.")
 ]
-Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change one setting; `init` lists them."),
+]
 Force = Annotated[
     bool, typer.Option("--force", help="Run afresh, first setting edited, foreign and trained outputs aside.")
 ]

@@ -29,7 +29,7 @@ Precision = Annotated[Literal["auto", "fp32", "bf16"], typer.Option(help="The ne
 def transcribe(
     model: ModelPath,
     audio: Annotated[
-        list[Path], typer.Argument(metavar="AUDIO...", help="Audio files, folders or wav.scp tables.")
+        list[Path], typer.Argument(metavar="AUDIO", help="Audio files, folders or wav.scp tables.")
     ],
     mode: Annotated[
         Literal["ctc_greedy_search", "ctc_prefix_beam_search", "attention", "attention_rescoring"] | None,
@@ -66,7 +66,7 @@ def transcribe(
         bool, typer.Option("--allow-pipes", help="Run the commands in a wav.scp.")
     ] = False,
 ) -> None:
-    """Transcribe recordings of any length, rate and channel count."""
+    """Transcribe recordings. They can have any length, rate and channel count."""
     from speechkit.asr.formats import FORMATS
     from speechkit.asr.inputs import find_audio
     from speechkit.config.layers import read_option
@@ -148,7 +148,7 @@ def import_wenet(
     ] = None,
     bpe_model: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: the only .model]")] = None,
 ) -> None:
-    """Convert a WeNet model, to decode, fine-tune or export like any other."""
+    """Convert a WeNet model. It can then be decoded, fine-tuned or exported like any other."""
     refuse_existing(output)
 
     from speechkit.asr import wenet

@@ -10,7 +10,7 @@ from speechkit.errors import ConfigError
 from speechkit.files import atomic, refuse_existing, write_text
 
 app = typer.Typer(
-    help="Speak with a voice, turn labels into features, or import Merlin's settings.",
+    help="Speak, turn labels into features, or import from Merlin.",
     epilog='Example: speechkit tts say exp/tiny_tts/voice.pt --text "Hello there." -o hello.wav',
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -142,7 +142,7 @@ def import_conf(
         "speechkit.yaml"
     ),
 ) -> None:
-    """Turn Merlin's two .conf files into a config, naming every key that is not carried over."""
+    """Turn Merlin's two .conf files into a config. Every key that is not carried over is named."""
     from speechkit.tts import merlin_conf
 
     text, notes = merlin_conf.import_conf(acoustic, duration)

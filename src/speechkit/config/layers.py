@@ -12,7 +12,8 @@ import yaml
 from speechkit.errors import ConfigError, SpeechkitError
 from speechkit.files import read_lines
 
-MAX_VALUES = 10_000
+MAX_VALUES, MAX_DEPTH = 10_000, 50
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 # YAML takes only plain spaces for an indent and after a colon; editors also put tabs and wide spaces there.
 _LAYOUT_SPACE = re.compile(r"(?m)(?:^|(?<=:))[^\S\n]+")
 _PACKAGE = Path(__file__).parent.parent
@@ -97,7 +98,12 @@ def read_option(option: str) -> dict[str, Setting]:
 
 def _parse(text: str, place: str) -> yaml.Node | None:
     try:
-        return yaml.compose(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        depth = 0
+        for event in yaml.parse(text, _LOADER):  # composing recurses, and libyaml would overrun the stack
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise ConfigError(f"{place}: values are nested over {MAX_DEPTH} deep")
+        return yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; check the indents up to here, where a tab is 8 spaces" * ("block" in str(error.context))

@@ -10,7 +10,6 @@ from pathlib import Path
 from speechkit.data.source import locate
 from speechkit.errors import SpeechkitError
 from speechkit.files import digest, find_file, read_lines
-from speechkit.pipeline.step import ABSENT
 
 INDEX_SUFFIX = ".index"
 """Beside each of our shards: a line with its size and digest, then a line with its members."""
@@ -39,17 +38,14 @@ def spot_check(path: str) -> str:
 
 
 def _audio_digest(scp: Path, root: str, mark: Callable[[str], str]) -> str:
-    total, found, gone = hashlib.sha256(str(digest(scp)).encode()), 0, 0
+    total = hashlib.sha256(str(digest(scp)).encode())
     with suppress(SpeechkitError):  # the step that reads it names the line
         for _, line in read_lines(scp, compose=False):
-            audio = locate(line.split(None, 1)[-1], root, True, "")
             try:
-                total.update(b"" if audio.pipe else mark(audio.path).encode())
-                found += 1
+                total.update(mark(locate(line.split(None, 1)[-1], root, True, "").path).encode())
             except (OSError, ValueError):
                 total.update(b"missing")
-                gone += 1
-    return ABSENT if gone and not found else total.hexdigest()
+    return total.hexdigest()
 
 
 def _last_change(path: str) -> str:
@@ -65,8 +61,7 @@ def scp_fingerprint(path: Path, root: str) -> str | None:
     if not path.exists():
         return None
     note = path.parent.with_name(".ledger") / f"{path.parent.name}.audio"
-    if (changes := _audio_digest(path, root, _last_change)) == ABSENT:
-        return ABSENT
+    changes = _audio_digest(path, root, _last_change)
     with suppress(OSError):
         if known := re.fullmatch(f"{changes} ([0-9a-f]{{64}})", note.read_text("ascii", "replace")):
             return known[1]

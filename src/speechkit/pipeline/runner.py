@@ -13,7 +13,7 @@ from speechkit.errors import SpeechkitError, summary
 from speechkit.files import digest, lock
 from speechkit.pipeline.ledger import Record, Verdict, changed_settings, judge
 from speechkit.pipeline.outputs import publish, set_aside, staging
-from speechkit.pipeline.step import ABSENT, Step
+from speechkit.pipeline.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -176,9 +176,10 @@ class Runner:
             name
             for name, source in maker.inputs.items()
             if name in record.inputs
+            and not source.bulk
             and (source.path in read or not maker.checkpoints)
             and self._has_finished(self._maker(maker, source.path))
-            and self._fingerprint(source.path, source.fingerprint) not in (record.inputs[name], None, ABSENT)
+            and self._fingerprint(source.path, source.fingerprint) not in (record.inputs[name], None)
         ]
         return f"{summary(changed)} changed" if changed else ""
 

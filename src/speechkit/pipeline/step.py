@@ -8,9 +8,6 @@ from typing import Any
 
 from speechkit.files import digest
 
-ABSENT = "absent"
-"""The fingerprint of an index whose bulk data is gone. Clearing that away puts nothing out of date."""
-
 Staged = Callable[[Path], Path]
 """Maps a declared output to the place where the step writes it. The runner publishes it afterwards."""
 
@@ -22,6 +19,8 @@ class Input:
     path: Path
     fingerprint: Callable[[Path], str | None] = digest
     optional: bool = False
+    bulk: bool = False
+    """Slow to fingerprint, and often cleared away once used, so it is looked at only for its own step."""
 
 
 @dataclass(frozen=True)

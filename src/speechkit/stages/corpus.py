@@ -35,7 +35,8 @@ def steps(config: AsrConfig, work: Path) -> list[Step]:
     with_audio = partial(scp_fingerprint, root=str(work))
     sounds = {
         name: {
-            f"data/{name}/wav.scp": Input(work / "data" / name / "wav.scp", with_audio),
+            f"data/{name}/wav.scp": Input(work / "data" / name / "wav.scp"),
+            f"the {name} audio": Input(work / "data" / name / "wav.scp", with_audio, bulk=True),
             f"data/{name}/segments": Input(work / "data" / name / "segments", optional=True),
         }
         for name in SETS

@@ -6,6 +6,7 @@ import logging
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
@@ -94,6 +95,8 @@ class Trainer:
         self.metrics = Metrics(folder, self.at.step, self.at.epoch) if self.rank == 0 else None
         if device.type == "cuda":
             self._try_largest_batch()
+        # A depthwise kernel's gradient differs from it only in the strides of axes of length 1.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
         self.parallel = DistributedDataParallel(self.losses) if self.ranks > 1 else None
         self._saved_at = self._reported_at = self._logged_at = time.monotonic()
         self._sums: dict[str, Tensor] = {}
