@@ -1,6 +1,7 @@
 """Input past a stated limit is refused in far less memory than it would take to read."""
 
 import gzip
+import json
 import os
 import resource
 import struct
@@ -11,6 +12,7 @@ from corpora import write_lines
 
 from speechkit.config.layers import bundled_recipes
 from speechkit.data.audio import wav_bytes
+from speechkit.data.tokens import SPECIAL, Tokenizer
 
 CAP = 1500 << 20
 """Importing a CUDA build of torch takes about half of this."""
@@ -38,7 +40,9 @@ def inputs(tmp_path):
         ["a0: &a0 {x: 1, y: 2}"]
         + [f"a{n}: &a{n} {{{', '.join(f'k{k}: *a{n - 1}' for k in range(30))}}}" for n in range(1, 9)],
     )
-    (tmp_path / "corpus").mkdir()
+    write_lines(tmp_path / "exp/tiny/tokenizer.json", [json.dumps(Tokenizer([*SPECIAL, "a"]).state())])
+    unigrams = "\\1-grams:", "-1 <s>", "-1 </s>", "-1 a", "\\2-grams:"
+    write_lines(tmp_path / "large.arpa", ["\\data\\", "ngram 1=3", "ngram 2=10000000", *unigrams])
     write_lines(tmp_path / "corpus/a.txt", ["one"])
     header = wav_bytes(np.zeros(0), 16000)[:-4]
     sparse(tmp_path / "corpus/a.wav", header + struct.pack("<I", 2_000_000_000), 2_000_000_044)
@@ -55,6 +59,7 @@ def inputs(tmp_path):
         ("ngram train line -o lm.arpa", 1, "over 4 MB"),
         ("ngram train line.gz -o lm.arpa", 1, "over 4 MB"),
         ("tts labels many.lab --questions QUESTIONS -o a.npy", 1, "20,000 phones"),
+        ("graph --set lm.arpa=large.arpa", 1, "needs about 4.7 GB to build, over the limit of 1.57 GB"),
         ("wer many many", 1, "400,000,000 pairs"),
         ("prepare -c custom --set corpus.dir=corpus", 1, "over 4 hours"),
         ("align MODEL corpus/a.wav many", 1, "align it in parts"),

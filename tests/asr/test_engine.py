@@ -76,6 +76,11 @@ def test_clips_too_short_for_a_frame_are_empty(mode, tmp_path):
     assert whole.text
 
 
+def test_decoding_twice_gives_the_same_scores():
+    recognizer, wave = Recognizer(engine(modes=["attention_rescoring"])), warble(2)
+    assert recognizer.transcribe(wave, 16000, nbest=3) == recognizer.transcribe(wave, 16000, nbest=3)
+
+
 def test_the_blank_penalty_gives_more_units():
     model = random_model()
     model.network.ctc.bias.data[0] += 30

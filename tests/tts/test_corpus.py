@@ -3,11 +3,12 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
+from corpora import noise
 
 from speechkit.config.tts import LabelConfig, VoiceCorpusConfig
 from speechkit.errors import SpeechkitError
 from speechkit.stages.tts import feature_paths
-from speechkit.tts.corpus import prepare
+from speechkit.tts.corpus import prepare, recorded_parameters
 from speechkit.tts.labels import read_labels
 from speechkit.tts.layout import check_layout
 from speechkit.tts.normalise import Statistics, write_statistics
@@ -126,3 +127,13 @@ def test_questions_that_never_match_are_reported(corpus, caplog):
     features(corpus, **merlin_streams(corpus))
     assert "2 questions never match the corpus (see columns.txt): tied, tone" in caplog.text
     assert (corpus / "columns.txt").read_text().startswith("stop\ntied\tnever matches\ntone\tnever matches\n")
+
+
+def test_a_stereo_recording_has_the_frames_of_a_mono_one(world, tmp_path):
+    mono, vocoder = noise(0), Vocoder()
+    for name, samples in ("mono", mono), ("stereo", np.c_[mono, mono]):
+        soundfile.write(tmp_path / f"{name}.wav", samples, 16000)
+    one, two = (
+        recorded_parameters(vocoder, {"audio": tmp_path / f"{name}.wav"}) for name in ("mono", "stereo")
+    )
+    assert len(two.mgc) == vocoder.frames(0.5) and np.array_equal(np.hstack(one), np.hstack(two))

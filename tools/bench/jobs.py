@@ -95,7 +95,9 @@ def search(folder, posteriors, output):
     tokenizer = Tokenizer.read(Path(folder, "units.txt"), None, "char", TextConfig())
     decode, rows = GraphSearch(Graph.load(Path(folder), tokenizer)), list(np.load(posteriors).values())
     config = SearchConfig(acoustic_scale=1, word_penalty=0, nbest=1, blank_skip=1, strict_repeats=False)
-    return lambda _: Path(output).write_text(json.dumps([decode(row, config)[0].words for row in rows]))
+    return lambda _: Path(output).write_text(
+        json.dumps([decode(row, config)[0].words.tolist() for row in rows])
+    )
 
 
 def kaldi_search(folder, posteriors, output):

@@ -45,10 +45,8 @@ def _check_memory(ngrams: int, unigrams: Ngrams, lexicon: Lexicon, config: Graph
         [len(units) for _, units in lexicon.entries], weights=[mass[w] + 1e-30 for w, _ in lexicon.entries]
     )
     needed = 0.2 + ngrams * (length + 2) * BYTES_PER_NGRAM_UNIT / 1e9
-    limits = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        resource.getrlimit(resource.RLIMIT_AS)[0],
-    )
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     allowed = config.max_memory_gb or min(limit for limit in limits if limit > 0) / 1e9
     expected = f"the graph of {ngrams:,} n-grams needs about {needed:,.1f} GB to build"
     if needed > allowed:
