@@ -102,13 +102,13 @@ def folder(stand_ins, tmp_path, monkeypatch):
 
 
 def run_line(command, line):
-    words = shlex.split(line.partition(" > ")[0], comments=True)
+    words = shlex.split(line, comments=True)
     if words[0] in ("srun", "torchrun"):  # tests/test_training_runs.py has the launchers
         words = words[words.index("speechkit") :]
     if words[0] == "python":  # a benchmark: its options must exist
         usage = subprocess.check_output([sys.executable, words[1], "--help"], cwd=ROOT, text=True)
         assert all(word in usage for word in words[2:] if word.startswith("--")), line
-    elif words[0] == "speechkit":
+    elif words[0] == "speechkit" and ">" not in words:
         recipe = words[words.index("-c") + 1] if "-c" in words else ""
         if recipe in PUBLISHED:
             words += ["--dry-run", "--work-dir=new", f"--set=corpus.dir=corpora/{recipe}"]

@@ -54,7 +54,7 @@ def inputs(tmp_path):
     [
         ("wer line line", 1, "over 1,000,000 characters"),
         ("run -c line", 2, "over 1,000,000 characters"),
-        ("run -c nested.yaml", 2, "over 50 deep"),
+        ("run -c nested.yaml", 2, ": not valid YAML"),
         ("run -c aliases.yaml", 2, "aliases.yaml"),
         ("ngram train line -o lm.arpa", 1, "over 4 MB"),
         ("ngram train line.gz -o lm.arpa", 1, "over 4 MB"),

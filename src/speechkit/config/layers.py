@@ -102,7 +102,7 @@ def _parse(text: str, place: str) -> yaml.Node | None:
         for event in yaml.parse(text, _LOADER):  # composing recurses, and libyaml would overrun the stack
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if depth > MAX_DEPTH:
-                raise ConfigError(f"{place}: values are nested over {MAX_DEPTH} deep")
+                raise ConfigError(f"{place}: not valid YAML here: it is nested over {MAX_DEPTH} deep")
         return yaml.compose(text, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
