@@ -27,9 +27,10 @@ app.command(epilog=validate.EXAMPLE)(validate.validate)
 app.command(cls=wer.WerCommand, epilog=wer.EXAMPLE)(wer.wer)
 app.add_typer(ngram.app, name="ngram")
 app.add_typer(tts.app, name="tts")
-for _group in app, ngram.app, tts.app:
-    for _entry in _group.info, *_group.registered_commands:
-        _entry.epilog = f"\b\n{_entry.epilog}"  # keeps an example on one line, to be copied
+for _group in app, ngram.app, tts.app:  # this mark keeps an example on one line, to be copied
+    _group.info.epilog = f"\b\n{_group.info.epilog}"
+    for _command in _group.registered_commands:
+        _command.epilog = f"\b\n{_command.epilog}"
 
 
 class _Formatter(logging.Formatter):
