@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import logging
 import os
@@ -117,3 +118,15 @@ def short_run(tiny_run, tmp_path):
         return work
 
     return make
+
+
+@pytest.fixture(scope="session")
+def world():
+    if not importlib.util.find_spec("pyworld"):
+        pytest.skip("needs the tts extra")
+
+
+@pytest.fixture(scope="session")
+def tiny_voice(world, once, speechkit):
+    """A work folder in which tiny_tts has run. Read it, never write to it."""
+    return once("tiny_tts", lambda folder: speechkit("run", "-c", "tiny_tts", "--work-dir", folder))

@@ -52,12 +52,11 @@ def commands(app_or_group, *above):
 
 
 @pytest.fixture(scope="session")
-def stand_ins(once, deployed, speechkit, request):
+def stand_ins(once, deployed, request):
     def build(folder):
         shutil.copytree(deployed, folder, dirs_exist_ok=True)
         if find_spec("pyworld"):
-            voice = once("tiny_tts", lambda work: speechkit("run", "-c", "tiny_tts", "--work-dir", work))
-            shutil.copytree(voice, folder, dirs_exist_ok=True)
+            shutil.copytree(request.getfixturevalue("tiny_voice"), folder, dirs_exist_ok=True)
         texts, sounds = table(folder, "train/text"), table(folder, "train/wav.scp")
         for key in list(texts)[:40]:
             write_lines(folder / f"my_corpus/{key}.txt", [texts[key]])

@@ -3,7 +3,6 @@
 import random
 import shutil
 import sys
-from importlib.util import find_spec
 
 import pytest
 import torch
@@ -14,7 +13,6 @@ from speechkit.config.load import load_config
 from speechkit.stages import pipeline_steps
 
 VOICE_CORPUS = bundled_recipes()["tiny_tts"].parent / "corpus"
-NEEDS_WORLD = pytest.mark.skipif(not find_spec("pyworld"), reason="needs the tts extra")
 
 
 @pytest.fixture
@@ -110,10 +108,8 @@ def test_damaged_inputs_of_a_training(command, short_run, name):
         assert status == 1 and str(path) in messages.splitlines()[-1]
 
 
-@NEEDS_WORLD
-def test_damaged_inputs_of_a_voices_steps(command, once, speechkit, tmp_path):
-    made = once("tiny_tts", lambda folder: speechkit("run", "-c", "tiny_tts", "--work-dir", folder))
-    work = shutil.copytree(made, tmp_path / "work")
+def test_damaged_inputs_of_a_voices_steps(command, tiny_voice, tmp_path):
+    work = shutil.copytree(tiny_voice, tmp_path / "work")
     assert (
         damage_each_input(command, work, "tiny_tts", ["linguistic", "normalise", "generate", "score"]) >= 20
     )

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -149,10 +148,8 @@ def test_only_a_run_that_scores_writes_the_page_and_its_failure_loses_nothing(wo
     assert "does not exist" in speechkit("report", "--work-dir", work / "absent", status=1).stderr
 
 
-@pytest.mark.skipif(not find_spec("pyworld"), reason="needs the tts extra")
-def test_a_voice_shows_its_measures_and_both_kinds_of_speech(once, speechkit, tmp_path):
-    made = once("tiny_tts", lambda folder: speechkit("run", "-c", "tiny_tts", "--work-dir", folder))
-    work = shutil.copytree(made, tmp_path / "voice")
+def test_a_voice_shows_its_measures_and_both_kinds_of_speech(tiny_voice, speechkit, tmp_path):
+    work = shutil.copytree(tiny_voice, tmp_path / "voice")
     home, keys = work / "exp/tiny_tts", (work / "data/tts/test.list").read_text().split()[:4]
     page = (home / "report.html").read_text(encoding="utf-8")
     assert (

@@ -1,15 +1,8 @@
-import importlib.util
 import shutil
 
 import pytest
 
 from speechkit.config.layers import BUNDLED
-
-
-@pytest.fixture(scope="session")
-def world():
-    if not importlib.util.find_spec("pyworld"):
-        pytest.skip("needs the tts extra")
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +16,3 @@ def corpus(tiny_corpus, tmp_path):
     folder = tmp_path / "my corpus 语料"
     shutil.copytree(tiny_corpus, folder, ignore=shutil.ignore_patterns("tiny_[1-9]*", "tiny_0[6-9]*"))
     return folder
-
-
-@pytest.fixture(scope="session")
-def tiny_voice(world, once, speechkit):
-    """A work folder in which tiny_tts has run. Read it, never write to it."""
-    return once("tiny_tts", lambda folder: speechkit("run", "-c", "tiny_tts", "--work-dir", folder))

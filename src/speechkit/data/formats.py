@@ -12,7 +12,7 @@ import numpy as np
 import soundfile
 
 from speechkit.data.hush import hushed
-from speechkit.data.joins import mp3_length_header, next_recording
+from speechkit.data.joins import last_ogg_page, mp3_length_header, next_recording
 
 MP3_LEAD, VORBIS_PAGE = 2**14, 2**18
 """In samples."""
@@ -102,10 +102,8 @@ class _Stretched(_Slice):
         return len(buffer)
 
 
-def _check_ogg(ogg: _Slice) -> None:
-    """libsndfile would take a cut Ogg file for a shorter one."""
-    ogg.seek(-(2**16), os.SEEK_END)
-    page = b"OggS\0" + ogg.read(2**16).rpartition(b"OggS\0")[2]
+def _check_ogg(page: bytes) -> None:
+    """libsndfile would take an Ogg file whose last page is cut for a shorter one."""
     if len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         raise ValueError("the file is cut short")
 
@@ -161,7 +159,7 @@ def _open_one(file: BinaryIO, origin: int, end: int, path: str | None = None) ->
     sound = _Decoder(os.fsencode(path) if path and not path.lower().endswith(".raw") else _Slice(*part))
     position = file.tell()
     if sound.format == "OGG":
-        _check_ogg(_Slice(*part))
+        _check_ogg(last_ogg_page(file, origin, end))
     elif sound.format == "NIST":
         _check_sphere(_Slice(*part))
     elif sound.format == "MP3" and not mp3_length_header(file, origin):

@@ -42,10 +42,15 @@ def _next_mp3(file: BinaryIO, origin: int, end: int) -> int | None:
     return stop if stop > origin and _after_id3(file, stop) + 200 < end else None
 
 
+def last_ogg_page(file: BinaryIO, origin: int, end: int) -> bytes:
+    """From the start of the last page to `end`."""
+    first = max(origin, end - 2**16)
+    return _OGG_PAGE + _at(file, first, end - first).rpartition(_OGG_PAGE)[2]
+
+
 def _next_ogg(file: BinaryIO, origin: int, end: int) -> int | None:
     """Each recording has its own serial number, and a flag on its first page."""
-    first = max(origin, end - 2**16)
-    if _at(file, first, end - first).rpartition(_OGG_PAGE)[2][9:13] == _at(file, origin + 14, 4):
+    if last_ogg_page(file, origin, end)[14:18] == _at(file, origin + 14, 4):
         return None
     position, begun = origin, False
     while position < end and len(page := _at(file, position, 27)) == 27 and page.startswith(_OGG_PAGE):
