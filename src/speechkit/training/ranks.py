@@ -1,5 +1,6 @@
 """Talking to the other ranks. Everything here also works in a lone process."""
 
+import gc
 import os
 import threading
 import time
@@ -53,6 +54,7 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[None]:
             f"rank {os.environ['RANK']} lost the other ranks: one died, or was silent for longer than "
             f"train.timeout_minutes ({str(error).splitlines()[0]})"
         ) from None
+    gc.collect()  # a DDP wrapper left in a cycle would keep gloo's threads running while Python exits
     dist.destroy_process_group()
 
 
